@@ -1,0 +1,50 @@
+"""CNRs as users write them: "10", "0,10,20", "-5:30" or "inf"."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ancinet.core.errors import AncinetError
+
+MAX_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Cnrs:
+    """Values in dB, or with `is_range` the two ends of a range."""
+
+    values: tuple[float, ...]
+    is_range: bool = False
+
+    @classmethod
+    def parse(cls, given: Any) -> "Cnrs":
+        """From text, a number or a sequence of numbers. "low:high:step" is a list of values."""
+        is_range = isinstance(given, str) and ":" in given
+        try:
+            parts = given.split(":" if is_range else ",") if isinstance(given, str) else np.ravel(given)
+            values = tuple(float(part) for part in parts)
+        except (TypeError, ValueError):
+            values = ()
+        valid = bool(values) and all(value > -math.inf for value in values)
+        if valid and is_range:
+            valid = len(values) <= 3 and values[0] <= values[1] < math.inf
+            if valid and len(values) == 3:
+                valid = values[2] > 0 and (values[1] - values[0]) / values[2] < MAX_POINTS
+        if not valid:
+            raise AncinetError(f"a CNR is dB values (0,10,20), a range (-5:30 or -5:30:5) or inf, got {given}")
+        return cls(_steps(*values)) if is_range and len(values) == 3 else cls(values, is_range)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """One CNR a sample."""
+        return rng.uniform(self.values[0], self.values[1], count) if self.is_range else rng.choice(self.values, count)
+
+    def sweep(self) -> tuple[float, ...]:
+        """The points to score at; a range is walked in steps of 5 dB."""
+        return _steps(self.values[0], self.values[1], 5) if self.is_range else self.values
+
+
+def _steps(low: float, high: float, step: float) -> tuple[float, ...]:
+    count = min(int((high - low) / step + 1e-9) + 1, MAX_POINTS)
+    return tuple(round(low + index * step, 9) for index in range(count))

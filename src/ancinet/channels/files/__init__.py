@@ -1,0 +1,1 @@
+"""Channel files, as users save them."""

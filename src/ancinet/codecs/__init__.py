@@ -1,0 +1,1 @@
+"""Everything that turns a noisy channel into feedback and back."""

@@ -1,0 +1,132 @@
+"""Any encoder and decoder network, as a codec."""
+
+import sys
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from ancinet.channels.noise import estimate_noise_power
+from ancinet.codecs import scaling
+from ancinet.codecs.base import Cost, Tensors, prefixed, under
+from ancinet.codecs.quantiser import Quantiser
+from ancinet.codecs.registry import CUSTOM, NETWORKS
+from ancinet.codecs.vector import VectorCodec
+from ancinet.core.arrays import Channels, Shape, energies
+from ancinet.core.errors import AncinetError, blame
+from ancinet.networks.cost import count_multiply_adds, count_parameters
+from ancinet.networks.fast.runner import Runner
+from ancinet.networks.layers import Autoencoder, Foreign
+
+# The noise estimate scatters by a tenth, and must not hold back a denoiser that is right.
+NOISE_MARGIN = 1.25
+
+
+def network_class(network: Any) -> Any:
+    """The user's class, given itself or as "module:Class"."""
+    if not isinstance(network, str):
+        return network
+    sys.path.insert(0, "")  # as `python -m` would, so that a file beside the user's data is found
+    try:
+        with blame(f"cannot import the network {network}"):
+            return resolve_name(network)
+    finally:
+        sys.path.remove("")
+
+
+def build_network(name: str, shape: Shape, size: int, network: Any = None) -> Autoencoder:
+    """A new network of a registered kind, or of the user's class, which is called with (shape, size)."""
+    if name != CUSTOM:
+        return resolve_name(NETWORKS[name])(shape, size)
+    with blame("the network must be built from (shape, size), and have `encoder` and `decoder` modules"):
+        built = network_class(network)(shape, size)
+        denoiser = getattr(built, "denoiser", None)
+        parts = Autoencoder(Foreign(built.encoder), Foreign(built.decoder), denoiser and Foreign(denoiser)).eval()
+        codewords = parts.handset(torch.zeros(2, 2, *shape))
+        shapes = list(codewords.shape), list(parts.decoder(codewords).shape)
+    if shapes != ([2, size], [2, 2, *shape]):
+        raise AncinetError(f"for 2 samples the network must give {[2, size]} then {[2, 2, *shape]}, but gives {shapes}")
+    return parts
+
+
+class NeuralCodec(VectorCodec):
+    """`network` holds the plain modules; encoding and decoding run tuned copies of them."""
+
+    def __init__(self, name: str, shape: Shape, size: int, network: Autoencoder, class_name: str | None = None) -> None:
+        super().__init__(shape)
+        self.name, self.codeword_size, self.class_name = name, size, class_name
+        self.decoder_name = name  # differs where the encoder was trained for another network's decoder
+        self.network = network.cpu().eval()
+        # Models hold what their files hold, so that one scores the same before and after it is saved.
+        self.network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
+
+    @cached_property
+    def _handset(self) -> Runner:
+        return Runner(self.network.handset, self.shape)
+
+    @cached_property
+    def _decoder(self) -> Runner:
+        return Runner(self.network.decoder, self.shape)
+
+    @cached_property
+    def _denoiser(self) -> Runner:
+        return Runner(self.network.denoiser or nn.Identity(), self.shape)
+
+    def compress(self, scaled: Channels) -> np.ndarray:
+        return self._handset(scaled)
+
+    def expand(self, codewords: np.ndarray) -> Channels:
+        return self._decoder(codewords)
+
+    @property
+    def can_denoise(self) -> bool:
+        return self.network.denoiser is not None and self.record.get("denoises", True)
+
+    def _denoise(self, noisy: Channels) -> Channels:
+        if not self.can_denoise:
+            return super()._denoise(noisy)
+        scales = scaling.peak_scales(noisy)
+        scaled = scaling.divide(noisy, scales)
+        correction = self._denoiser(scaled) - scaled
+        if self.record.get("white_noise", False):
+            # A correction larger than the noise is mostly the network's own error, so it is shrunk.
+            noise = NOISE_MARGIN * estimate_noise_power(scaled) * self.shape[0] * self.shape[1]
+            correction = scaling.multiply(correction, np.minimum(1, noise / np.maximum(energies(correction), 1e-30)))
+        return scaling.multiply(scaled + correction, scales)
+
+    def costs(self) -> tuple[Cost, Cost]:
+        halves = (self.network.handset, (2, *self.shape)), (self.network.decoder, (self.codeword_size,))
+        handset, station = (Cost(count_parameters(half), count_multiply_adds(half, shape)) for half, shape in halves)
+        return handset, station
+
+    def _weights(self) -> Tensors:
+        weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
+        halves = {name for name, w in weights.items() if w.ndim > 1 and w.dtype.kind == "f" and np.abs(w).max() < 6e4}
+        return {name: weight.astype(np.float16) if name in halves else weight for name, weight in weights.items()}
+
+    def _decoder_settings(self) -> Any:
+        return [self.decoder_name]
+
+    def state(self) -> tuple[dict[str, Any], Tensors]:
+        settings = {"size": self.codeword_size, "decoder": self.decoder_name} | ({"class": self.class_name} if self.class_name else {})
+        return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
+
+    @classmethod
+    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors, network: Any = None) -> Self:
+        if CUSTOM in (name, settings["decoder"]) and network is None:
+            raise AncinetError(f"this model was trained on your own class {settings.get('class', '')!r}: name it with --network")
+        quantiser = Quantiser(**under("quantiser", tensors))
+        if quantiser.size != settings["size"]:
+            raise AncinetError("the model's quantiser does not fit its codewords")
+        with torch.random.fork_rng(devices=[]):  # building a network draws random weights
+            built = build_network(name, shape, quantiser.size, network)
+            if settings["decoder"] != name:
+                built.decoder = build_network(settings["decoder"], shape, quantiser.size, network).decoder
+        weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
+        built.load_state_dict(weights)
+        codec = cls(name, shape, quantiser.size, built, settings.get("class"))
+        codec.quantiser, codec.decoder_name = quantiser, settings["decoder"]
+        return codec

@@ -1,0 +1,38 @@
+"""Per-sample scaling: users give and get channels in their own units."""
+
+import numpy as np
+
+from ancinet.core.arrays import Channels
+from ancinet.core.errors import AncinetError
+
+HEADROOM = 1.25  # lets a tanh reach a clean peak that lies above the noisy one
+LOWEST_OCTAVE, OCTAVES = -80, 128  # what a payload's scale can express: 8e-25 to 3e14
+
+
+def peak_scales(noisy: Channels) -> np.ndarray:
+    """What puts each sample inside (−1, 1). It is 0 for an all-zero sample."""
+    return np.abs(noisy).max(axis=(1, 2)) * np.float32(HEADROOM)
+
+
+def divide(samples: Channels, scales: np.ndarray) -> Channels:
+    """Each sample over its scale; one with a scale of 0 stays as it is."""
+    parts = np.ascontiguousarray(samples).view(np.float32)
+    return (parts / np.where(scales > 0, scales, 1).astype(np.float32)[:, None, None]).view(np.complex64)
+
+
+def multiply(samples: Channels, scales: np.ndarray) -> Channels:
+    return (np.ascontiguousarray(samples).view(np.float32) * scales.astype(np.float32)[:, None, None]).view(np.complex64)
+
+
+def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:
+    """Scales on a logarithmic grid of `bits` bits. Code 0 stands for an all-zero sample, or one below the grid."""
+    with np.errstate(divide="ignore"):
+        octaves = np.log2(scales, dtype=np.float64) - LOWEST_OCTAVE
+    if np.any(octaves > OCTAVES - 1):
+        raise AncinetError(f"a payload cannot carry magnitudes above {2.0 ** (LOWEST_OCTAVE + OCTAVES - 2):.0e}")
+    return np.rint(np.maximum(octaves, 0) * 2**bits / OCTAVES).astype(np.int64)
+
+
+def scale_values(codes: np.ndarray, bits: int) -> np.ndarray:
+    """Undo `scale_codes`."""
+    return np.where(codes > 0, np.exp2(codes * OCTAVES / 2**bits + LOWEST_OCTAVE), 0).astype(np.float32)

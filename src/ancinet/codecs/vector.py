@@ -1,0 +1,32 @@
+"""Codecs whose feedback is a vector of floats and a scale, with one quantiser to turn those into bits."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from ancinet.codecs import scaling
+from ancinet.codecs.base import Codec
+from ancinet.codecs.quantiser import Quantiser
+from ancinet.core.arrays import Channels
+
+
+class VectorCodec(Codec):
+    codeword_size: int
+    quantiser: Quantiser
+
+    @abstractmethod
+    def compress(self, scaled: Channels) -> np.ndarray:
+        """Scaled samples to float32 codewords [sample, size]."""
+
+    @abstractmethod
+    def expand(self, codewords: np.ndarray) -> Channels:
+        """Codewords to scaled samples."""
+
+    def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:
+        scales = scaling.peak_scales(noisy)
+        codewords = self.compress(scaling.divide(noisy, scales))
+        return np.column_stack([codewords, scales]) if bits is None else self.quantiser.pack(codewords, scales, bits)
+
+    def _decode(self, rows: np.ndarray, bits: int | None) -> Channels:
+        codewords, scales = (rows[:, :-1], rows[:, -1]) if bits is None else self.quantiser.unpack(rows, bits)
+        return scaling.multiply(self.expand(np.ascontiguousarray(codewords)), scales)

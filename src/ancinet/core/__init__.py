@@ -1,0 +1,1 @@
+"""Errors, atomic writes, random streams and threads: what every other package builds on."""

@@ -1,0 +1,47 @@
+"""Output that appears whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ancinet.core.errors import AncinetError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, force: bool) -> Path:
+    """Refuse now, before any work, an output path that could not or must not be written."""
+    path = Path(path)
+    if path.is_dir():
+        raise AncinetError(f"{path} is a folder: name a file to write")
+    if path.exists() and not path.is_file():
+        raise AncinetError(f"{path} is not a regular file")
+    if path.exists() and not force:
+        raise AncinetError(f"{path} already exists: pass --force to overwrite it")
+    if not path.parent.is_dir():
+        raise AncinetError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise AncinetError(f"cannot write {path}: no permission to write in {path.parent}")
+    return path
+
+
+@contextmanager
+def atomic_output(path: PathLike, force: bool) -> Iterator[Path]:
+    """Yield a scratch path, which replaces `path` only if the block ends without an error."""
+    target = check_output(path, force).resolve()
+    # A folder, so that the file keeps its suffix and gets ordinary permissions.
+    with tempfile.TemporaryDirectory(prefix=".ancinet-", dir=target.parent) as folder:
+        scratch = Path(folder) / Path(path).name
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        check_output(path, force)
+        scratch.replace(target)
+
+
+def write_bytes(path: PathLike, content: bytes, force: bool) -> None:
+    """Write `content` atomically."""
+    with atomic_output(path, force) as scratch:
+        scratch.write_bytes(content)

@@ -1,0 +1,63 @@
+"""Random streams keyed by seed, purpose and sample index, never by chunk, thread or rank."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from ancinet.core.errors import AncinetError
+from ancinet.core.threads import thread_map
+
+# Seeding costs as much as drawing a channel, so this many consecutive samples share a generator.
+BLOCK = 16
+
+
+class Purpose(IntEnum):
+    """What numbers are drawn for. Streams of different purposes never meet, even under one seed."""
+
+    GENERATE = 0
+    TRAIN = 1
+    VALIDATE = 2
+    TEST = 3
+    NOISE = 4
+    SHUFFLE = 5
+    AUGMENT = 6
+    FIT = 7
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An endless sequence of random samples, any part of which can be drawn alone."""
+
+    seed: int
+    key: tuple[int, ...]
+    block: int = BLOCK
+
+    @classmethod
+    def of(cls, seed: int | None, *key: int) -> "Stream":
+        """The stream of `seed` for a purpose. Without a seed it is a new one each time."""
+        if seed is None:
+            seed = int(np.random.default_rng().integers(2**63))
+        if seed < 0:
+            raise AncinetError(f"a seed must not be negative, got {seed}")
+        return cls(int(seed), tuple(map(int, key)))
+
+    def child(self, *key: int) -> "Stream":
+        """A stream that is independent of this one."""
+        return replace(self, key=(*self.key, *map(int, key)))
+
+    def generator(self, index: int = 0) -> np.random.Generator:
+        """The generator at one position of the stream."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(*self.key, index)))
+
+    def draw(self, draw_block: Callable[[np.random.Generator, int], np.ndarray], start: int, stop: int) -> np.ndarray:
+        """Samples `start` to `stop`, where `draw_block(generator, count)` makes `count` of them."""
+        block = self.block
+
+        def part(index: int) -> np.ndarray:
+            first = index * block
+            return draw_block(self.generator(index), block)[max(start - first, 0) : stop - first]
+
+        first_block = start // block
+        return np.concatenate(thread_map(part, range(first_block, max(-(-stop // block), first_block + 1)), grain=8))

@@ -1,0 +1,23 @@
+"""CsiNet+ (Guo, Wen, Jin and Li, 2020), for data centred on zero: no ReLU ends its blocks."""
+
+from torch import Tensor, nn
+
+from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
+
+
+class RefineBlock(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(Unit(7, 2, 8), Unit(5, 8, 16), Unit(3, 16, 2, slope=1), nn.Tanh())
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return planes + self.layers(planes)
+
+
+class CsiNetPlus(Autoencoder):
+    """CsiNet+ for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    def __init__(self, shape: tuple[int, int], size: int) -> None:
+        features = nn.Sequential(Unit(7, 2, 2), Unit(7, 2, 2))
+        refine = nn.Sequential(Unit(7, 2, 2, slope=1), nn.Tanh(), *(RefineBlock() for _ in range(5)))
+        super().__init__(Encoder(features, shape, size), Decoder(refine, shape, size))

@@ -1,0 +1,1 @@
+"""The tuned path: the same networks, with less arithmetic."""

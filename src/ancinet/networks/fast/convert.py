@@ -1,0 +1,70 @@
+"""Rebuild a network from the fastest layers that its device and image size allow."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from ancinet.networks.ancinet import AnciBlock
+from ancinet.networks.fast.folding import folded_unit
+from ancinet.networks.layers import Foreign, Unit
+
+MIN_PIXELS = 256  # below this, most of a tile is padding
+
+
+def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
+    """Whether the Fourier-domain kernels beat PyTorch's own here."""
+    vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and vectors and min(shape) >= 12 and shape[0] * shape[1] >= MIN_PIXELS
+
+
+def _has_kernel(layer: nn.Module) -> bool:
+    from ancinet.networks.fast.spectral import HALO, MAX_CHANNELS
+
+    if type(layer) is AnciBlock:
+        return True
+    conv = layer.conv if type(layer) is Unit else layer
+    return (
+        type(conv) is nn.Conv2d
+        and (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+        and all(size % 2 and size // 2 <= HALO for size in conv.kernel_size)
+        and conv.padding in ("same", tuple(size // 2 for size in conv.kernel_size))
+        and max(conv.in_channels, conv.out_channels) <= MAX_CHANNELS
+    )
+
+
+def _rebuild(module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module]) -> nn.Module:
+    if replaces(module):
+        return make(module)
+    if isinstance(module, Foreign):
+        return module
+    for name, child in module.named_children():
+        setattr(module, name, _rebuild(child, replaces, make))
+    return module
+
+
+def folded(module: nn.Module) -> nn.Module:
+    """An inference copy of `module` made of plain PyTorch layers."""
+    return _rebuild(copy.deepcopy(module).eval(), lambda layer: type(layer) is Unit, folded_unit).requires_grad_(False)
+
+
+def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
+    """A frozen copy of `module`, safe to call from many threads."""
+    if not kernels:
+        return folded(module).to(device)
+    from ancinet.networks.fast.frozen import FrozenBlock, FrozenUnit  # loads Numba
+
+    frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
+    return _rebuild(frozen, _has_kernel, lambda layer: (FrozenBlock if type(layer) is AnciBlock else FrozenUnit)(layer))
+
+
+def for_training(module: nn.Module, kernels: bool, share_buffers: bool) -> nn.Module:
+    """A replica of `module` on the same parameters. One replica shares the running statistics; the rest keep theirs."""
+    shared = [*module.parameters(), *(module.buffers() if share_buffers else ())]
+    replica = copy.deepcopy(module, {id(tensor): tensor for tensor in shared})
+    if not kernels:
+        return replica
+    from ancinet.networks.fast.trainable import TrainableLayer  # loads Numba
+
+    return _rebuild(replica, _has_kernel, TrainableLayer)

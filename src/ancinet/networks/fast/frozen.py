@@ -1,0 +1,54 @@
+"""Layers for inference through the Fourier-domain kernels, with normalisation folded into the weights."""
+
+import torch
+from torch import Tensor, nn
+
+from ancinet.networks.ancinet import AnciBlock
+from ancinet.networks.fast import spectral
+from ancinet.networks.fast.folding import Layer, folded_parameters, slope_of
+
+
+class FrozenUnit(nn.Module):
+    """Stands in for a convolution or a unit."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        weight, bias = folded_parameters(layer)
+        weight, self.bias, self.slope = spectral.square(weight), spectral.whole_vectors(bias), slope_of(layer)
+        self.outputs, self.inputs, self.size = weight.shape[:3]
+        if self.size == 1:
+            self.filters = weight.flatten(1).T.contiguous()
+        else:
+            # Half precision keeps a whole network's spectra in cache, and its error is near −70 dB.
+            spectra = spectral.analyse(weight.transpose(0, 1), spectral.kernel_cut(self.size))
+            self.filters = spectra.to(torch.half, memory_format=torch.contiguous_format)
+
+    def filter(self, spectra: Tensor, like: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The layer's output plus `residual`, given the spectra of its input `like`."""
+        samples, _, height, width = like.shape
+        mixed = spectral.multiply(spectra, self.filters, spectra.shape[1], self.inputs)
+        shape = samples, self.outputs, height, width
+        return spectral.synthesise(mixed, spectral.tiling(height, width)[1], shape, self.bias, self.slope, residual)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.size > 1:
+            return self.filter(_analyse(images), images)
+        pixels = spectral.product(spectral.as_pixels(images), self.filters, self.bias, self.slope)
+        return spectral.as_images(pixels, images.shape)
+
+
+class FrozenBlock(nn.Module):
+    """Stands in for an Anci-block, whose two small kernels share one transform."""
+
+    def __init__(self, block: AnciBlock) -> None:
+        super().__init__()
+        self.units = FrozenUnit(block.wide), FrozenUnit(block.medium), FrozenUnit(block.narrow)
+
+    def forward(self, images: Tensor) -> Tensor:
+        wide, medium, narrow = self.units
+        smooth = _analyse(wide.forward(images))
+        return narrow.filter(smooth, images, residual=medium.filter(smooth, images, residual=images))
+
+
+def _analyse(images: Tensor) -> Tensor:
+    return spectral.analyse(images, spectral.tiling(images.shape[2], images.shape[3])[0])

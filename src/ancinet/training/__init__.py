@@ -1,0 +1,1 @@
+"""Fit codecs to data."""

@@ -1,0 +1,37 @@
+"""Where a run stands, and the file that lets it go on."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ancinet.codecs.archive import read_archive, write_archive
+from ancinet.core.errors import AncinetError
+from ancinet.training.job import flag
+
+
+@dataclass
+class RunState:
+    stage: int = 0
+    drawn: int = 0  # the position in the supply of data, over all stages
+    samples: int = 0  # this and the rest are of the current stage
+    seconds: float = 0.0
+    best_loss: float | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    diverged: bool = False
+
+
+def save_checkpoint(path: Path, options: dict[str, Any], state: RunState, tensors: dict[str, Tensor]) -> None:
+    arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    write_archive(path, "checkpoint", {"options": options, "state": asdict(state)}, arrays, force=True)
+
+
+def load_checkpoint(path: Path, options: dict[str, Any]) -> tuple[RunState, dict[str, Tensor]]:
+    """Read a checkpoint that a run with the same `options` wrote."""
+    header, arrays = read_archive(path, "checkpoint")
+    for name in sorted(options.keys() | header["options"].keys()):
+        if (then := header["options"].get(name)) != (now := options.get(name)):
+            raise AncinetError(f"{path} is from a run whose {flag(name)} was {then}, not {now}: resume with the same options")
+    return RunState(**header["state"]), {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -1,0 +1,56 @@
+"""The processes of a run under `torchrun`. A lone process is a team of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, distributed, nn
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+@contextmanager
+def team(device: torch.device) -> Iterator[None]:
+    """Join the other processes, if `torchrun` started any."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def average(tensors: list[Tensor]) -> None:
+    """Replace each tensor by its mean over the processes, in one message."""
+    if world_size() > 1:
+        flat = nn.utils.parameters_to_vector([tensor.contiguous() for tensor in tensors])
+        distributed.all_reduce(flat)
+        for tensor, mean in zip(tensors, (flat / world_size()).split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(mean.view_as(tensor))
+
+
+def agree(*values: float) -> list[float]:
+    """The largest of each value over the processes, so that all take the same decisions."""
+    if world_size() == 1:
+        return list(values)
+    largest = torch.tensor(values, dtype=torch.float64)
+    distributed.all_reduce(largest, distributed.ReduceOp.MAX)
+    return largest.tolist()
+
+
+def share_weights(module: nn.Module) -> None:
+    """Give every process the first one's weights."""
+    if world_size() > 1:
+        for tensor in module.state_dict().values():
+            distributed.broadcast(tensor, 0)

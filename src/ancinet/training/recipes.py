@@ -1,0 +1,54 @@
+"""How networks are trained, as data."""
+
+from dataclasses import dataclass, replace
+
+from ancinet.core.errors import choose
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    batch: int
+    adam_rate: float
+    dense_rate: float
+    muon_rate: float | None  # for convolution kernels; None gives them to Adam
+    cnr: str  # the default of --cnr
+    tuned: bool  # everything else that sets the fast recipe apart; docs/training.md lists it
+    epochs: float | None = None  # the default budget of a stage
+    samples: int | None = None  # how many of a scenario's channels make a fixed training set; None draws fresh ones
+    validation_samples: int = 1000
+
+    def at_rate(self, adam_rate: float) -> "Recipe":
+        """The recipe with Adam at `adam_rate`, and every other rate moved in proportion."""
+        factor = adam_rate / self.adam_rate
+        muon_rate = self.muon_rate and self.muon_rate * factor
+        return replace(self, adam_rate=adam_rate, dense_rate=self.dense_rate * factor, muon_rate=muon_rate)
+
+    def rate_factor(self, progress: float) -> float:
+        """A short warm-up, then linear decay to zero."""
+        return max(min((progress + 1e-3) / 0.03, 1.0, (1 - progress) / 0.8), 0.0) if self.tuned else 1.0
+
+
+FAST = Recipe("fast", batch=32, adam_rate=2e-3, dense_rate=1e-3, muon_rate=0.02, cnr="-5:30", tuned=True)
+PAPER = Recipe(
+    "paper",
+    batch=1000,
+    adam_rate=1e-3,
+    dense_rate=1e-3,
+    muon_rate=None,
+    cnr="10",
+    tuned=False,
+    epochs=1000,
+    samples=100_000,
+    validation_samples=30_000,
+)
+RECIPES = {recipe.name: recipe for recipe in (FAST, PAPER)}
+
+# Adam's rate in the fast recipe, where a sweep on validation data found one better than the default.
+TUNED_RATES: dict[str, float] = {}
+
+
+def recipe_for(recipe: str | Recipe, codec: str, learning_rate: float | None) -> Recipe:
+    chosen = recipe if isinstance(recipe, Recipe) else choose(RECIPES, recipe, "recipe")
+    rate = learning_rate or (TUNED_RATES.get(codec) if chosen is FAST else None)
+    return chosen.at_rate(rate) if rate else chosen
