@@ -1,12 +1,24 @@
+import hashlib
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+ROOT = Path(__file__).parents[1]
+REFERENCE_DATA = ROOT.parent / "shared" / "data"
+
+# Numba's cache misses a change to a function in another file, so each state of the kernels gets its own.
+KERNELS = sorted(text for text in map(Path.read_bytes, (ROOT / "src").rglob("*.py")) if b"@inner" in text or b"@kernel" in text)
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12]))
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
-REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
+import ancinet  # noqa: E402
+from ancinet.cli.main import main  # noqa: E402
 
 
 @pytest.fixture
@@ -19,3 +31,56 @@ def reference():
         return REFERENCE_DATA / name
 
     return find
+
+
+@pytest.fixture(scope="session")
+def clean():
+    return ancinet.generate("indoor", 200, seed=1)
+
+
+@pytest.fixture(scope="session")
+def noisy(clean):
+    return ancinet.add_noise(clean, 10, seed=2)
+
+
+@pytest.fixture(scope="session")
+def oblong():
+    """Channels that are not square, so that swapped axes show."""
+    return ancinet.generate("indoor", 60, seed=3, delay_rows=12, num_antennas=8)
+
+
+class Command:
+    """Runs `ancinet` in this process, in an empty folder."""
+
+    def __init__(self, capsys, monkeypatch):
+        self.capsys, self.monkeypatch = capsys, monkeypatch
+
+    def _run(self, line):
+        self.monkeypatch.setattr(sys, "argv", ["ancinet", *line.split()])
+        self.capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *self.capsys.readouterr()
+
+    def __call__(self, line):
+        status, output, errors = self._run(line)
+        assert status == 0, errors
+        return output
+
+    def fails(self, line):
+        """The one line of a command that must fail and leave nothing behind."""
+        before = set(Path().rglob("*"))
+        status, output, errors = self._run(line)
+        assert (status != 0, output, errors.count("\n")) == (True, "", 1), errors
+        assert set(Path().rglob("*")) == before
+        return errors
+
+    @staticmethod
+    def process(line, **options):
+        return subprocess.Popen([sys.executable, "-m", "ancinet", *line.split()], text=True, stderr=subprocess.PIPE, **options)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys, monkeypatch)

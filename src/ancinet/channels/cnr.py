@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ancinet.core.errors import AncinetError
+from ancinet.core.streams import Purpose, Stream
 
 MAX_POINTS = 1000
 
@@ -36,8 +37,11 @@ class Cnrs:
             raise AncinetError(f"a CNR is dB values (0,10,20), a range (-5:30 or -5:30:5) or inf, got {given}")
         return cls(_steps(*values)) if is_range and len(values) == 3 else cls(values, is_range)
 
-    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """One CNR a sample."""
+    def of_samples(self, noise: Stream, start: int, count: int) -> np.ndarray:
+        """The CNRs of `count` samples from position `start` of a stream of noise."""
+        return noise.child(Purpose.FIT).draw(self._draw, start, start + count)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.uniform(self.values[0], self.values[1], count) if self.is_range else rng.choice(self.values, count)
 
     def sweep(self) -> tuple[float, ...]:

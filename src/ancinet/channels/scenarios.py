@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from ancinet.channels.files.reader import ChannelFile, Reading
+from ancinet.channels.precoders import as_precoders
 from ancinet.channels.sources import ArraySource, GeneratedSource, Scenario, Source
 from ancinet.core.arrays import Channels
 from ancinet.core.errors import AncinetError, choose
@@ -41,22 +42,25 @@ def open_source(data: Any, reading: Reading, stream: Stream, count: int, columns
     if isinstance(data, Source):
         return data
     if isinstance(data, str) and data in SCENARIOS:
-        sized = not reading.precoders and "cost2100" in SCENARIOS[data]
-        rows = None if reading.precoders else reading.delay_rows or reading.model_rows
-        data = scenario(data, delay_rows=rows, num_antennas=columns if sized else None)
+        antennas = columns if "cost2100" in SCENARIOS[data] else None
+        data = scenario(data, delay_rows=reading.delay_rows or reading.model_rows, num_antennas=antennas)
+    if hasattr(data, "draw") and reading.precoders and hasattr(data, "uncut"):
+        return GeneratedSource(data.uncut(), stream, check_count(count) * data.receivers)
     if hasattr(data, "draw"):
         return GeneratedSource(data, stream, check_count(count))
     if not isinstance(data, str | os.PathLike):
-        return ArraySource(data)
+        return ArraySource(data, holds_precoders=reading.precoders)
     if not os.path.exists(data):
         raise AncinetError(f"there is no file {data}, and no scenario of that name ({', '.join(SCENARIOS)})")
     return ChannelFile(data, reading)
 
 
-def generate(name: str | Scenario, count: int, *, seed: int | None = None, **settings: Any) -> Channels:
+def generate(name: str | Scenario, count: int, *, seed: int | None = None, precoders: bool = False, **settings: Any) -> Channels:
     """Draw `count` independent channels of a scenario, complex64 [sample, delay, angle].
 
     The COST 2100 scenarios take `num_antennas`, `num_subcarriers`, `delay_rows`, `spacing` and `bs_position`.
+    With `precoders`, the result is each user's precoders, [sample, subband, port].
     """
     chosen = scenario(name, **settings) if isinstance(name, str) else name
-    return GeneratedSource(chosen, Stream.of(seed, Purpose.GENERATE), check_count(count)).read_all()
+    source = open_source(chosen, Reading(precoders=precoders), Stream.of(seed, Purpose.GENERATE), count)
+    return (as_precoders(source) if precoders else source).read_all()

@@ -30,6 +30,9 @@ class Source(ABC):
     shape: Shape
     count: int
     window_start = 0  # the delay row of the original data that is row 0 here
+    receivers = 1  # how many consecutive samples are the antennas of one user
+    subcarriers: int | None = None  # set where the delay rows are the whole transform of this many
+    holds_precoders = False  # then samples are [subband, port]
 
     def __len__(self) -> int:
         return self.count
@@ -57,8 +60,8 @@ class Source(ABC):
 
 
 class ArraySource(Source):
-    def __init__(self, values: Any, name: str = "the array") -> None:
-        self.channels = as_channels(values)
+    def __init__(self, values: Any, name: str = "the array", holds_precoders: bool = False) -> None:
+        self.channels, self.holds_precoders = as_channels(values), holds_precoders
         self.name, self.count, self.shape = name, len(self.channels), (self.channels.shape[1], self.channels.shape[2])
 
     def read(self, start: int, stop: int) -> Channels:
@@ -74,6 +77,7 @@ class GeneratedSource(Source):
     def __init__(self, scenario: Scenario, stream: Stream, count: int) -> None:
         self.scenario, self.stream = scenario, stream
         self.name, self.shape, self.count = scenario.name, scenario.shape, count
+        self.receivers, self.subcarriers = getattr(scenario, "receivers", 1), getattr(scenario, "whole_band", None)
 
     def read(self, start: int, stop: int) -> Channels:
         return self.scenario.draw(self.stream, start, stop)

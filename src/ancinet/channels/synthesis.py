@@ -4,9 +4,9 @@ import cmath
 import math
 
 import numpy as np
-from numba import njit
 
 from ancinet.core.arrays import Channels, Shape
+from ancinet.core.jit import inner, kernel
 
 
 def synthesise(
@@ -22,7 +22,7 @@ def synthesise(
     return channels
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@inner
 def _half_turns(count: int, length: int) -> np.ndarray:
     table = np.empty((2, count))
     for index in range(count):
@@ -30,7 +30,7 @@ def _half_turns(count: int, length: int) -> np.ndarray:
     return table
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@inner
 def _dirichlet(position: float, length: int, table: np.ndarray, cotangents: np.ndarray) -> complex:
     """Return c and fill `cotangents` so that Σₖ exp(j2πk(i − position)/length) = c · (1 + j·cotangents[i])."""
     if abs(position - np.rint(position)) < 1e-8:
@@ -41,7 +41,7 @@ def _dirichlet(position: float, length: int, table: np.ndarray, cotangents: np.n
     return (1 - cmath.rect(1.0, -2 * math.pi * (position - np.rint(position)))) / 2
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@kernel
 def _add_paths(
     delays: np.ndarray, angles: np.ndarray, gains: np.ndarray, ends: np.ndarray, num_subcarriers: int, out: np.ndarray
 ) -> None:

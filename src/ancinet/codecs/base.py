@@ -12,6 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from ancinet.channels.files.reader import Reading
+from ancinet.channels.scenarios import scenario
+from ancinet.channels.sources import Source
 from ancinet.codecs.feedback import Feedback, payload_bytes
 from ancinet.core.arrays import Channels, Shape, as_channels, chunk_rows, describe_shape
 from ancinet.core.atomic import PathLike
@@ -48,6 +50,7 @@ class Codec(ABC):
     task = "channel"  # or "precoder": it sets what the samples are, and how they are scored
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
+    trims_payloads = False  # whether, without a budget, it sends only what is worth sending
     codeword_size: int | None = None
 
     def __init__(self, shape: Shape) -> None:
@@ -56,9 +59,9 @@ class Codec(ABC):
 
     def encode(self, noisy: Any, bits: int | None = None) -> Feedback:
         """Compress `noisy`, complex [sample, delay, angle], to codewords or to at most `bits` bits a sample."""
-        samples, bits = self.check(noisy), self.payload_bits(bits)
+        samples, trimmed, bits = self.check(noisy), self.trims_payloads and bits is None, self.payload_bits(bits)
         rows = [self._encode(samples[span], bits) for span in self._chunks(len(samples))]
-        return Feedback(np.concatenate(rows), self.decoder_digest, bits)
+        return Feedback(np.concatenate(rows), self.decoder_digest, bits, trimmed=trimmed)
 
     def decode(self, feedback: Feedback | Sequence[bytes] | bytes, bits: int | None = None) -> Channels:
         """Recover complex [sample, delay, angle] in the sender's units. Bare payloads need the `bits` they had."""
@@ -86,6 +89,26 @@ class Codec(ABC):
         if self.task == "precoder":
             return replace(options, precoders=True)
         return replace(options, model_rows=self.shape[0], model_profile=None if profile is None else np.array(profile))
+
+    def scenario(self) -> Any:
+        """The scenario that this model was trained on, if it was one."""
+        trained_on = self.record.get("scenario")
+        return trained_on and scenario(**{k: tuple(v) if isinstance(v, list) else v for k, v in trained_on.items()})
+
+    def for_source(self, source: Source, as_precoders: bool = False) -> "Codec":
+        """This codec, once it is known to take the samples of `source`. A codebook takes on their shape."""
+        rows, columns = source.shape
+        if source.holds_precoders and self.task != "precoder":
+            raise AncinetError(f"{source.name} holds precoders, but a {self.name} model takes channels")
+        if not source.holds_precoders and (self.task == "precoder" or (as_precoders and rows > self.shape[0])):
+            rows = self.shape[0]
+        self.check_shape((rows, columns), source.name)
+        return self
+
+    def for_feedback(self, feedback: Feedback) -> "Codec":
+        """This codec, once it is known to be the one that `feedback` names."""
+        self.check_feedback(feedback)
+        return self
 
     def check(self, values: Any) -> Channels:
         samples = as_channels(values)
@@ -131,6 +154,8 @@ class Codec(ABC):
         return type(self)._denoise is not Codec._denoise
 
     def _from_payloads(self, payloads: Sequence[bytes], bits: int | None) -> Feedback:
+        if self.trims_payloads and bits is None:
+            payloads = [bytes(each).ljust(payload_bytes(self.default_bits or 0), b"\0") for each in payloads]
         bits = self.payload_bits(bits)
         if bits is None or not all(isinstance(each, bytes) and len(each) == payload_bytes(bits) for each in payloads):
             raise AncinetError("decode takes Feedback, or payloads of ⌈bits / 8⌉ bytes together with their `bits`")

@@ -18,6 +18,7 @@ class Feedback:
     decoder: str
     bits: int | None = None
     window_start: int = 0  # the delay row of the user's data at which the coded rows begin
+    trimmed: bool = False  # each payload is sent without its trailing zero bytes, so lengths vary up to `bits`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -30,7 +31,12 @@ class Feedback:
         """Each sample's bytes. Any one of them decodes alone."""
         if self.bits is None:
             raise AncinetError("this feedback holds float codewords: encode with bits=... to get payloads")
-        return [row.tobytes() for row in self.rows]
+        return [row.tobytes().rstrip(b"\0") if self.trimmed else row.tobytes() for row in self.rows]
+
+    @property
+    def bits_written(self) -> np.ndarray:
+        """Each sample's length. One of varying length also needs the two bytes that say how long it is."""
+        return np.array([8 * (len(payload) + 2) if self.trimmed else self.bits for payload in self.payloads])
 
     @property
     def codewords(self) -> np.ndarray:

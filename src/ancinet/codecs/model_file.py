@@ -31,15 +31,16 @@ def model_path(model: PathLike) -> Path:
     return Path(model)
 
 
-def load(model: Model, network: Any = None) -> Codec:
+def load(model: Model, network: Any = None, *, array: Any = None, combination: int | None = None) -> Codec:
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
+    `array` (N1, N2, 2) and `combination` are settings of etype2.
     """
     if isinstance(model, Codec):
         return model
     if model == CODEBOOK:
-        return codec_class(CODEBOOK)()
+        return codec_class(CODEBOOK)(array=array, combination=combination)
     header, tensors = read_archive(model_path(model), "model")
     with blame(f"{model} is not a valid model"):
         rows, columns = header["shape"]

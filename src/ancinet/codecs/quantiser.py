@@ -143,15 +143,16 @@ def _fit_classes(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     count, size = values.shape
     if size > MAX_ROTATED:
         return np.empty((0, size, size)), np.square(values).mean(axis=0, keepdims=True)
-    class_count = int(np.clip(min(MAX_AXES_VALUES // size**2, count // (4 * size)), 1, MAX_CLASSES))
+    class_count = int(np.clip(min(MAX_AXES_VALUES // size**2, count // (8 * size)), 1, MAX_CLASSES))
     overall = values.T @ values / count
+    overall += np.diag(overall.diagonal()) * max(size / count - 0.25, 0) / 10  # too few samples leave it singular
     # Sparse channels that point the same way have codewords that are nearly parallel or opposite.
     seeds = values[rng.choice(count, class_count, replace=False)]
     classes = np.abs(values @ (seeds / (np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-30)).T).argmax(axis=1)
     for _ in range(8 if class_count > 1 else 1):
         members = [values[classes == index] for index in range(class_count)]
-        # A few imagined samples of the whole keep a small class from claiming that it knows too much.
-        covariances = np.array([(rows.T @ rows + overall * size / 16) / (len(rows) + size / 16) for rows in members])
+        # Imagined samples of the whole keep a small class from claiming that it knows too much.
+        covariances = np.array([(rows.T @ rows + overall * size / 4) / (len(rows) + size / 4) for rows in members])
         variances, axes = np.linalg.eigh(covariances)
         variances = np.maximum(variances, 1e-7 * variances.max() + 1e-30)
         classes = _classify(values, axes, variances)

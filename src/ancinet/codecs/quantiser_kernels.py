@@ -3,7 +3,8 @@
 import numpy as np
 
 from ancinet.codecs import range_coder as rc
-from ancinet.codecs.range_coder import Coder, kernel
+from ancinet.codecs.range_coder import Coder
+from ancinet.core.jit import inner, kernel
 
 STEPS = 256
 STEPS_PER_OCTAVE = 16
@@ -13,18 +14,18 @@ NARROWEST = -4 * STEPS_PER_OCTAVE  # the spread of table 0, in steps of the grid
 RATE_WEIGHT = 0.13  # squared steps of error that one bit is worth
 
 
-@kernel
+@inner
 def step_size(step: int) -> float:
     return LARGEST_STEP * 2.0 ** (-step / STEPS_PER_OCTAVE)
 
 
-@kernel
+@inner
 def _table(spread: int, step: int, tables: int) -> int:
     """Spreads are in steps of the grid above the largest step, so their ratio to a step is an integer sum."""
     return min(max((spread + step - NARROWEST + STEPS_PER_TABLE // 2) // STEPS_PER_TABLE, 0), tables - 1)
 
 
-@kernel
+@inner
 def _bucket(magnitude: int) -> int:
     """Magnitudes below 8 have a bucket each; above that an octave has four."""
     shift = 0
@@ -33,7 +34,7 @@ def _bucket(magnitude: int) -> int:
     return 4 * shift + (magnitude >> shift)
 
 
-@kernel
+@inner
 def _syntax(coder: Coder, header: np.ndarray, levels: np.ndarray, scales: int, spreads: np.ndarray, tables: np.ndarray) -> None:
     header[0] = rc.uniform(coder, header[0], scales)
     header[1] = rc.uniform(coder, header[1], len(spreads))
@@ -53,7 +54,7 @@ def _syntax(coder: Coder, header: np.ndarray, levels: np.ndarray, scales: int, s
             levels[index] = 0
 
 
-@kernel
+@inner
 def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarray, levels: np.ndarray) -> float:
     """Round each value to the level with the least error plus weighted length, and return the total length."""
     per_step, largest, total = 1 / step_size(step), (8 << (lengths.shape[1] // 4 - 2)) - 1, 0.0

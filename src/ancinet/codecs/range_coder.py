@@ -1,23 +1,23 @@
 """A range coder on integers alone, so that a payload parses the same on every machine.
 
 A payload's syntax is written once, as calls to `symbol` and `uniform`; the coder's mode makes those calls measure,
-write, read or tally it. It is Numba code because encoders measure many candidates a sample inside their own loops,
+write or read it. It is Numba code because encoders measure many candidates a sample inside their own loops,
 and it ends on a bit, where library coders end on a 32-bit word.
 """
 
 import math
 
 import numpy as np
-from numba import njit
 
-MEASURE, WRITE, READ, TALLY = range(4)
+from ancinet.core.jit import inner
+
+MEASURE, WRITE, READ = np.arange(3)  # not literals, each of which would compile its own copy
 TABLE_TOTAL = 2**16  # the largest sum of a table's counts that `cumulative` gives, apart from its floor of 1 each
 
 _MODE, _LOW, _RANGE, _SHIFTED = range(4)
 _WINDOW = 56
 Coder = tuple[np.ndarray, np.ndarray]  # the state and the payload's bytes
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 def cumulative(weights: np.ndarray) -> np.ndarray:
@@ -32,7 +32,7 @@ def is_table(tables: np.ndarray) -> bool:
     return rising and not tables[..., 0].any()
 
 
-@kernel
+@inner
 def start(mode: int, payload: np.ndarray) -> Coder:
     state = np.empty(4, np.int64)
     state[_MODE], state[_LOW], state[_RANGE], state[_SHIFTED] = mode, 0, 1 << _WINDOW, 0
@@ -45,18 +45,27 @@ def start(mode: int, payload: np.ndarray) -> Coder:
     return state, payload
 
 
-@kernel
+@inner
 def is_reading(coder: Coder) -> bool:
     return coder[0][_MODE] == READ
 
 
-@kernel
+@inner
 def bits_used(coder: Coder) -> float:
     """The length so far. A message fits a payload if this is no more than the payload's bits."""
     return 8 * coder[0][_SHIFTED] + _WINDOW - math.log2(coder[0][_RANGE])
 
 
-@kernel
+@inner
+def whole_bits_used(coder: Coder) -> int:
+    """`bits_used` rounded up, in integers alone, so that a syntax may depend on it."""
+    bits, width = 8 * coder[0][_SHIFTED], coder[0][_RANGE]
+    while width < 1 << _WINDOW:
+        bits, width = bits + 1, width << 1
+    return bits
+
+
+@inner
 def _shift_out(state: np.ndarray, payload: np.ndarray) -> None:
     at, value = state[_SHIFTED], state[_LOW] >> (_WINDOW - 8)
     state[_LOW] = (state[_LOW] & ((1 << (_WINDOW - 8)) - 1)) << 8
@@ -67,7 +76,7 @@ def _shift_out(state: np.ndarray, payload: np.ndarray) -> None:
         value, at = value >> 8, at - 1
 
 
-@kernel
+@inner
 def interval(coder: Coder, first: int, width: int, total: int) -> None:
     """Narrow the range to `width` parts of `total`, from part `first`."""
     state, payload = coder
@@ -88,13 +97,13 @@ def interval(coder: Coder, first: int, width: int, total: int) -> None:
         state[_SHIFTED] += 1
 
 
-@kernel
+@inner
 def peek(coder: Coder, total: int) -> int:
     """When reading: the part of `total` that the next symbol covers."""
     return min(coder[0][_LOW] // (coder[0][_RANGE] // total), total - 1)
 
 
-@kernel
+@inner
 def uniform(coder: Coder, value: int, count: int) -> int:
     """Code one of `count` equally likely values, and return it."""
     if is_reading(coder):
@@ -103,12 +112,9 @@ def uniform(coder: Coder, value: int, count: int) -> int:
     return value
 
 
-@kernel
+@inner
 def symbol(coder: Coder, value: int, table: np.ndarray) -> int:
-    """Code `value` with the cumulative counts `table`, and return it. A tally counts it in `table[value + 1]`."""
-    if coder[0][_MODE] == TALLY:
-        table[value + 1] += 1
-        return value
+    """Code `value` with the cumulative counts `table`, and return it."""
     if is_reading(coder):
         part, value, above = peek(coder, table[-1]), 0, len(table) - 1
         while above - value > 1:
@@ -118,7 +124,7 @@ def symbol(coder: Coder, value: int, table: np.ndarray) -> int:
     return value
 
 
-@kernel
+@inner
 def finish(coder: Coder, bits: int) -> None:
     """End a message that fits in `bits` bits; every later bit of the payload is zero."""
     state, payload = coder

@@ -45,3 +45,18 @@ def write_bytes(path: PathLike, content: bytes, force: bool) -> None:
     """Write `content` atomically."""
     with atomic_output(path, force) as scratch:
         scratch.write_bytes(content)
+
+
+@contextmanager
+def output_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a folder, made if it is missing, and then removed again if an error leaves it empty."""
+    folder = Path(path)
+    if folder.exists() and not folder.is_dir():
+        raise AncinetError(f"{folder} is a file: name a folder to write into")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ancinet.training.job import Job
 from ancinet.training.recipes import Recipe
 
 SCENARIO_EPOCH = 100_000  # the paper's training set
+SLOW_SCENARIO_SAMPLES = 16_000  # drawn once and kept
 MAX_LOADED_ENTRIES = 2**26  # 512 MB; a larger file is streamed
 STREAMED_RUN = 8  # neighbours that are read together from a streamed file
 HELD_OUT_SHARE = 0.1
@@ -40,8 +42,11 @@ class TrainingData:
         self.stream = Stream.of(job.seed, Purpose.TRAIN)
         samples = job.samples or recipe.samples
         source = open_source(job.data, reading, self.stream, samples or SCENARIO_EPOCH, columns)
+        if not samples and getattr(getattr(source, "scenario", None), "is_slow", False):
+            samples = source.count = SLOW_SCENARIO_SAMPLES
         self.shape, self.window_start = source.shape, source.window_start
         generated = isinstance(source, GeneratedSource)
+        self.scenario: Any = getattr(source, "scenario", None)
         if generated and (job.noisy_only or job.noisy is not None):
             raise AncinetError(f"--noisy and --noisy-only take files, and {source.name} is a scenario of clean channels")
         self.is_endless = generated and not samples and not job.fixed_noise
@@ -53,7 +58,7 @@ class TrainingData:
         if job.val is not None or generated:
             if self.measured is not None:
                 raise AncinetError("--val holds no measured estimates: with --noisy, leave it out to hold out a part")
-            validation = source.scenario if job.val is None and isinstance(source, GeneratedSource) else job.val
+            validation = self.scenario if job.val is None else job.val
             self.validation_source = self._companion(validation, None)
         elif self.count < 2:
             raise AncinetError(f"{source.name} has one sample: training needs more, or --val")
@@ -122,8 +127,7 @@ class TrainingData:
         return Examples(noisy[live], None if clean is None else clean[live])
 
     def _corrupt(self, clean: Channels, noise: Stream, start: int) -> Channels:
-        cnrs = self.cnrs.draw(noise.child(Purpose.FIT).generator(start), len(clean))
-        return corrupt(clean, cnrs, self.job.noise, noise, start)
+        return corrupt(clean, self.cnrs.of_samples(noise, start, len(clean)), self.job.noise, noise, start)
 
     def _pair(self, channels: Channels, measured: Channels | None, noise: Stream, start: int) -> Pairs:
         if self.job.noisy_only:

@@ -28,7 +28,7 @@ from ancinet.training.step import Stage
 
 DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
-DENOISER_ORDER, CODEC_ORDER = 0.2, 0.5
+DENOISER_ORDER, CODEC_ORDER = 0.2, 0.75
 
 
 class _Quantised(nn.Module):
@@ -186,5 +186,6 @@ class NeuralTraining:
             white_noise = self.models["denoiser"].record.get("white_noise", False)
         # Trained end to end, the first module's output need not look like a channel.
         codec.record = {"denoises": not job.end_to_end, "white_noise": white_noise}
-        codec.record |= {"diverged": state.diverged, "history": state.history}
+        last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
+        codec.record |= {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
         return codec

@@ -29,7 +29,7 @@ class Recipe:
         return max(min((progress + 1e-3) / 0.03, 1.0, (1 - progress) / 0.8), 0.0) if self.tuned else 1.0
 
 
-FAST = Recipe("fast", batch=32, adam_rate=2e-3, dense_rate=1e-3, muon_rate=0.02, cnr="-5:30", tuned=True)
+FAST = Recipe("fast", batch=32, adam_rate=1e-3, dense_rate=1e-3, muon_rate=0.02, cnr="-5:30", tuned=True)
 PAPER = Recipe(
     "paper",
     batch=1000,

@@ -4,7 +4,7 @@ import logging
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ def train(
         codec = _fit(job, name, supply, models, checkpoint, resume, on_progress)
         profile = power_profile(supply.examples(512).noisy if job.noisy_only else supply.validation(512).target, axis=1)
         codec.record |= {"window_start": supply.window_start, "delay_profile": profile.round(6).tolist()}
+        codec.record["scenario"] = supply.scenario and asdict(supply.scenario)
     codec.record |= {"command": _command(job), "ancinet_version": version("ancinet")}
     if output is not None and checkpoint is not None and os.environ.get("RANK", "0") == "0":
         codec.save(output, force)

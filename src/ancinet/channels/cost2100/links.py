@@ -4,15 +4,14 @@ import cmath
 import math
 
 import numpy as np
-from numba import njit
 
 from ancinet.channels.cost2100.scenarios import Environment
+from ancinet.core.jit import inner, kernel
 
 LIGHT_SPEED = 3e8
 MAX_REGIONS = 128  # in sight of one user; the mean is under 25 in every scenario
 AZIMUTH, DELAY, REAL, IMAGINARY = range(4)
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 def spread_mixing(environment: Environment) -> np.ndarray:
@@ -25,7 +24,7 @@ def spread_mixing(environment: Environment) -> np.ndarray:
     return np.linalg.cholesky(correlation)
 
 
-@kernel
+@inner
 def _poisson(rng: np.random.Generator, mean: float) -> int:
     count, product, limit = 0, rng.random(), math.exp(-mean)
     while product > limit:
@@ -33,12 +32,12 @@ def _poisson(rng: np.random.Generator, mean: float) -> int:
     return count
 
 
-@kernel
+@inner
 def _in_disc(rng: np.random.Generator, radius: float) -> complex:
     return cmath.rect(radius * math.sqrt(rng.random()), 2 * math.pi * rng.random())
 
 
-@kernel
+@inner
 def _draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray, spreads: np.ndarray) -> None:
     for index in range(6):
         spreads[index] = rng.standard_normal()
@@ -50,7 +49,7 @@ def _draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray
         spreads[index] = median * math.exp(deviation * normal)
 
 
-@kernel
+@inner
 def _visible_clusters(
     rng: np.random.Generator, env: Environment, user: complex, anchors: np.ndarray, table: np.ndarray
 ) -> int:
@@ -96,14 +95,14 @@ def _visible_clusters(
 Side = tuple[complex, complex, float, float, float]
 
 
-@kernel
+@inner
 def _place(side: Side, depth: float, width: float, height: float) -> tuple[complex, float]:
     centre, axis, depth_radius, width_radius, height_radius = side
     point = centre + axis * complex(depth * depth_radius, width * width_radius)
     return point, math.sqrt(point.real**2 + point.imag**2 + (height * height_radius) ** 2)
 
 
-@kernel
+@inner
 def _scatter(
     rng: np.random.Generator, departure: Side, arrival: Side, link_delay: float, power: float, paths: np.ndarray
 ) -> None:
@@ -123,7 +122,7 @@ def _scatter(
         path[IMAGINARY] *= scale
 
 
-@kernel
+@inner
 def _far_cluster(
     rng: np.random.Generator,
     env: Environment,

@@ -11,7 +11,8 @@ from ancinet.core.errors import AncinetError
 
 ROW_AXES = ("delay", "subcarrier", "subband")
 COLUMN_AXES = ("angle", "antenna", "port")
-AXES = ("sample", "delay", "angle", "subcarrier", "antenna", "part", "subband", "port")
+AXES = ("sample", "delay", "angle", "subcarrier", "antenna", "part", "rx", "subband", "port")
+SAMPLE_AXES = ("sample", "rx")  # each of a user's antennas gives a sample, unless precoders are wanted
 OWN_AXES = "sample,delay,angle"
 PRECODER_AXES = "sample,subband,port"
 
@@ -53,15 +54,19 @@ class Layout:
         return layout
 
     def _axes(self, *names: str) -> list[int]:
-        return [axis for axis, name in enumerate(self.names) if name in names]
+        return [axis for wanted in names for axis, name in enumerate(self.names) if name == wanted]
 
     @property
     def _order(self) -> list[int]:
-        return self._axes("sample") + self._axes(*ROW_AXES) + self._axes(*COLUMN_AXES) + self._axes("part")
+        return self._axes(*SAMPLE_AXES) + self._axes(*ROW_AXES) + self._axes(*COLUMN_AXES) + self._axes("part")
 
     @property
     def sample_sizes(self) -> list[int]:
-        return [self.shape[axis] for axis in self._axes("sample")]
+        return [self.shape[axis] for axis in self._axes(*SAMPLE_AXES)]
+
+    @property
+    def receivers(self) -> int:
+        return math.prod(self.shape[axis] for axis in self._axes("rx"))
 
     @property
     def count(self) -> int:
@@ -75,7 +80,7 @@ class Layout:
         """The same layout for `count` samples. Only the first long sample axis changes."""
         if count == self.count:
             return self
-        axes = [axis for axis in self._axes("sample") if self.shape[axis] > 1] or self._axes("sample")
+        axes = [axis for axis in self._axes(*SAMPLE_AXES) if self.shape[axis] > 1] or self._axes(*SAMPLE_AXES)
         inner = math.prod(self.shape[axis] for axis in axes[1:])
         if not axes or count % inner:
             raise AncinetError(f"{count} samples do not fit the axes {','.join(self.names)} of shape {list(self.shape)}")
@@ -84,7 +89,7 @@ class Layout:
     def boxes(self, start: int, stop: int) -> Iterator[Box]:
         """The few rectangular pieces of the array that hold samples `start` to `stop`, in order."""
         for box in _boxes(self.sample_sizes, start, stop):
-            ranges = dict(zip(self._axes("sample"), box, strict=True))
+            ranges = dict(zip(self._axes(*SAMPLE_AXES), box, strict=True))
             yield tuple(ranges.get(axis, slice(0, size)) for axis, size in enumerate(self.shape))
 
     def to_samples(self, piece: np.ndarray) -> np.ndarray:
@@ -102,7 +107,7 @@ class Layout:
         return samples.reshape(sizes).transpose(np.argsort(self._order))
 
     def samples_in(self, box: Box) -> int:
-        return math.prod(box[axis].stop - box[axis].start for axis in self._axes("sample"))
+        return math.prod(box[axis].stop - box[axis].start for axis in self._axes(*SAMPLE_AXES))
 
 
 def _boxes(sizes: list[int], start: int, stop: int) -> Iterator[Box]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,7 @@ class Reading:
     model_profile: np.ndarray | None = None
     window_start: int | None = None
     precoders: bool = False  # an array with no --axes is then [sample, subband, port]
+    is_template: bool = False  # only the file's form is wanted, so what it loses is not worth a notice
 
 
 class ChannelFile(Source):
@@ -58,10 +59,15 @@ class ChannelFile(Source):
             size = describe_shape(self.layout.sample_shape)
             raise AncinetError(f"{path} has samples of {size}, over the limit of {4 * MAX_ENTRIES:,} entries")
         self.transforms = "subcarrier" in self.layout.names, "antenna" in self.layout.names
+        self.receivers, self.holds_precoders = self.layout.receivers, "subband" in self.layout.names
+        self.subcarriers = self.total_rows if self.transforms[0] and reading.precoders else None
         self.shape, self.kept_share = (self._rows_to_keep(reading), columns), 1.0
-        if self.shape[0] < self.total_rows or self.transforms[0]:
+        if self.shape[0] < self.total_rows:
             self._place_window(reading)
-        if not self.is_csinet and "delay" in self.layout.names:
+        if (self.kept_share < NEARLY_ALL or self.window_start) and not reading.is_template:
+            window = f"{self.shape[0]} of {self.total_rows} delay rows from row {self.window_start}"
+            log.warning(f"{self.path}: keeping {window}, which hold {self.kept_share:.1%} of the energy")
+        if not self.is_csinet and ("delay" in self.layout.names or self.holds_precoders):
             self._check_domain(assumed=reading.axes is None and self.container.axes is None)
 
     def _csinet_layout(self, reading: Reading) -> Layout:
@@ -100,7 +106,7 @@ class ChannelFile(Source):
         return AncinetError(f"{self.path} holds a {kind} array of shape {list(self.variable.shape)}: {advice}")
 
     def _rows_to_keep(self, reading: Reading) -> int:
-        if "subband" in self.layout.names:
+        if self.holds_precoders or self.subcarriers:
             return self.total_rows
         default = (reading.model_rows or min(DEFAULT_DELAY_ROWS, self.total_rows)) if self.transforms[0] else None
         rows = reading.delay_rows or default or self.total_rows
@@ -124,9 +130,6 @@ class ChannelFile(Source):
         self.window_start = angular_delay.choose_window(profile, rows, expected) if start is None else start
         if profile.any():
             self.kept_share = float(profile[angular_delay.window_rows(self.window_start, rows, self.total_rows)].sum())
-        if self.kept_share < NEARLY_ALL or self.window_start:
-            window = f"{rows} of {self.total_rows} delay rows from row {self.window_start}"
-            log.warning(f"{self.path}: keeping {window}, which hold {self.kept_share:.1%} of the energy")
 
     def _check_domain(self, assumed: bool) -> None:
         probe = self._whole(0, min(self.count, 64, chunk_rows(self.layout.sample_shape)))
@@ -135,12 +138,39 @@ class ChannelFile(Source):
             raise self._ambiguous("its values centre on 0.5, so subtract that, or pass --axes csinet for that layout")
         if not assumed:
             return
+        if self.holds_precoders:
+            norms = np.linalg.norm(probe, axis=2)
+            if np.any(norms.max(axis=1) > 4 * norms.min(axis=1)):
+                raise self._ambiguous(
+                    f"its rows differ in norm, unlike precoders, so name its axes: --axes {OWN_AXES} or {PRECODER_AXES}"
+                )
+            return
         transformed = angular_delay.concentration(angular_delay.to_angular_delay(probe))
         if transformed > 2 * angular_delay.concentration(probe):
             raise self._ambiguous(
                 "it looks like antenna-frequency data, so name its axes, for example --axes sample,subcarrier,antenna "
-                f"(or --axes {OWN_AXES}, or {PRECODER_AXES} for precoders)"
+                f"(or --axes {OWN_AXES} if it is not)"
             )
+
+    def reading_for_companion(self, path: Path, reading: Reading) -> Reading:
+        """How to read a file that pairs with this one: with the same options if it has the same form, else as ours."""
+        if not path.is_file() or reading.axes == "csinet":
+            return reading
+        container = open_container(path)
+        reading = replace(reading, key=reading.key if reading.key in container.variables else None)
+        shape = container.variables[pick_variable(path, container, reading.key)].shape
+        ours = replace(reading, axes=None)
+        if container.axes or len(shape) != len(self.variable.shape):
+            return ours if container.axes or len(shape) <= 3 else reading
+        if self.is_csinet or replace(self.layout, shape=shape).sample_shape != self.layout.sample_shape:
+            return ours
+        if len(shape) > 3 or not any(self.transforms):
+            return reading
+        # The shapes cannot tell them apart, but channels are more concentrated in our domain than in any other.
+        other = ChannelFile(path, replace(reading, delay_rows=self.total_rows))
+        stored = other.stored(0, min(len(other), 32))
+        transformed = angular_delay.to_angular_delay(stored, *self.transforms)
+        return ours if angular_delay.concentration(stored) > 2 * angular_delay.concentration(transformed) else reading
 
     def stored(self, start: int, stop: int) -> Channels:
         """Samples in the file's own domain, complex [sample, row, column]."""
@@ -160,7 +190,7 @@ class ChannelFile(Source):
         return np.ascontiguousarray(angular_delay.to_angular_delay(self.stored(start, stop), *self.transforms))
 
     def read(self, start: int, stop: int) -> Channels:
-        if self.shape[0] == self.total_rows and not self.window_start:
+        if self.shape[0] == self.total_rows:
             return self._whole(start, stop)
         rows = angular_delay.window_rows(self.window_start, self.shape[0], self.total_rows)
         pieces = spans(stop - start, chunk_rows(self.layout.sample_shape))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ancinet.channels import angular_delay
 from ancinet.channels.files import csinet
-from ancinet.channels.files.layout import OWN_AXES, Box, Layout
+from ancinet.channels.files.layout import OWN_AXES, SAMPLE_AXES, Box, Layout
 from ancinet.channels.files.reader import ChannelFile
 from ancinet.channels.files.sinks import Pieces, Target, container_kind, write_array
 from ancinet.core.arrays import Channels, Shape, chunk_rows, describe_shape
@@ -67,7 +67,8 @@ def _target_like(like: ChannelFile, kind: str, plan: Layout) -> Target:
     dtype = np.result_type(like.variable.dtype.newbyteorder("="), np.float32)
     key = like.key if kind == like.container.kind and not kind.startswith("mat") else like.key.replace("/", ".")
     long_names = [name for name, size in zip(plan.names, plan.shape, strict=True) if size > 1]
-    in_order = "sample" not in long_names[long_names.count("sample") :]
+    leading = [name for name in SAMPLE_AXES for _ in range(long_names.count(name))]
+    in_order = long_names[: len(leading)] == leading
     target = Target(kind, key.split(".")[-1] if kind.startswith("mat") else key, plan.shape, dtype, in_order=in_order)
     return replace(target, axes=like.container.axes)
 

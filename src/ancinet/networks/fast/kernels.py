@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from ancinet.core.jit import kernel
 
 LANES = 16
 TILE = 36
@@ -296,7 +298,6 @@ Images = tuple[int, int, int, int, int]  # address, samples, rows, columns, chan
 Spectra = tuple[int, int, int, int, int]  # address, and the bytes to the next bin, tile, part and channel
 Cut = tuple[int, int, int, int, int]  # tiles down and across, pixels between them, lead and span of each
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 _ROW_BYTES = (TILE + 1) * _VECTOR_BYTES  # odd, so that a column spreads over the cache's sets
 SCRATCH_FLOATS = (TILE + 2) * (TILE + 1) * LANES
 

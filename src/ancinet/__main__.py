@@ -1,0 +1,3 @@
+from ancinet.cli.main import main
+
+main()

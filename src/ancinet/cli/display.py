@@ -1,0 +1,54 @@
+"""Results go to standard output, and progress to standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ancinet.evaluation.tables import Table
+
+LOG_SECONDS = 10
+
+
+def print_table(table: "Table", text_columns: int = 1) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, name in enumerate(table.header):
+        shown.add_column(Text(name), justify="left" if index < text_columns else "right")
+    for row in table.rows:
+        shown.add_row(*(Text(str(cell)) for cell in row))
+    Console(width=1000).print(shown)  # a narrow terminal may wrap a row, but never cuts a number
+
+
+@contextmanager
+def progress_bar(what: str) -> Iterator[Callable[..., None]]:
+    """Yield `update(done, text)`: a bar on a terminal, and an occasional line in a log."""
+    if not sys.stderr.isatty():
+        due = time.monotonic() + LOG_SECONDS
+
+        def log(done: float, text: str = "") -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + LOG_SECONDS
+                print(f"{what}: {done:.0%} {text}".strip(), file=sys.stderr, flush=True)
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn(what), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done, text="": bar.update(task, completed=done, description=text)
+
+
+def training_line(progress: Any) -> str:
+    minutes, seconds = divmod(round(progress.seconds_left), 60)
+    return f"of the {progress.stage} stage, validation NMSE {progress.validation_nmse_db:.2f} dB, {minutes}:{seconds:02} left"

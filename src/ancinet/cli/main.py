@@ -1,0 +1,64 @@
+"""The `ancinet` command. A user's mistake becomes one line and a non-zero exit."""
+
+import signal
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ancinet.cli import coding, data, scoring, train
+from ancinet.core.errors import AncinetError
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print("ancinet:", " ".join(message.split()), file=sys.stderr)
+    sys.exit(status)
+
+
+def _one_line_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except AncinetError as error:
+            _fail(str(error))
+        except OSError as error:
+            _fail(f"{error.filename or arguments.get('output') or 'cannot go on'}: {error.strerror or error}")
+        except MemoryError:
+            _fail("out of memory: .npy, HDF5 and MAT v7.3 files stream, and other containers do not")
+        except KeyboardInterrupt as stop:
+            _fail("stopped" + "".join(f"; {note}" for note in stop.args if note), 130)
+
+    return run
+
+
+@app.callback(invoke_without_command=True)
+def _top(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """CSI feedback for massive MIMO: denoise a channel estimate, compress it to a few bits, and recover it."""
+    if version:
+        from importlib import metadata
+
+        print(metadata.version("ancinet"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(scoring.demo, data.generate, data.corrupt, data.convert, data.inspect, train.train, scoring.evaluate),
+    *(coding.denoise, coding.encode, coding.decode, coding.export, scoring.reproduce, coding.models),
+)
+for _command in _COMMANDS:
+    app.command()(_one_line_errors(_command))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    try:
+        sys.exit(app(prog_name="ancinet", standalone_mode=False))
+    except typer.TyperException as error:
+        _fail(error.format_message(), 2)

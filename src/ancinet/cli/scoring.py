@@ -1,0 +1,100 @@
+"""Commands that score models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ancinet
+from ancinet.cli import options as o
+from ancinet.cli.display import print_table, progress_bar
+
+
+def evaluate(
+    models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
+    data: Annotated[str | None, Option(help="Clean channels: a file or a scenario. [default: the model's scenario]")] = None,
+    cnr: Annotated[str | None, Option(help="In dB: 0,10,20 or low:high:step or inf. [default: 10]")] = None,
+    bits: Annotated[str | None, Option(help="Budgets, such as 128,256. [default: float codewords]")] = None,
+    noise: o.Noise = "gaussian",
+    samples: Annotated[int | None, Option("--samples", "-n", help="[default: a whole file, or 2000]")] = None,
+    seed: o.Seed = 0,
+    denoisers: Annotated[bool, Option("--denoisers", help="Also score each model's denoiser alone.")] = False,
+    rate: Annotated[bool, Option("--rate", help="Also score the downlink rate.")] = False,
+    precoders: Annotated[bool, Option("--precoders", help="Score the SGCS of the recovered precoders.")] = False,
+    noisy: Annotated[str | None, Option(help="Measured estimates to use instead of adding noise.")] = None,
+    recovered: Annotated[str | None, Option(help="Score this output of another tool against --data.")] = None,
+    full_band: Annotated[str | None, Option(help="Score ρ against this file's HF_all, as the CsiNet papers do.")] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    csv: Annotated[Path | None, Option(help="Write every score here.")] = None,
+    latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
+    network: o.Network = None,
+    array: o.Array = None,
+    combination: o.Combination = None,
+    key: o.Key = None,
+    axes: o.Axes = None,
+    delay_rows: o.DelayRows = None,
+    force: o.Force = False,
+) -> None:
+    """Score models over CNRs and budgets, all on the same noise."""
+    options = {name: value for name, value in locals().items() if name not in ("json", "csv", "latex", "plot", "force")}
+    options |= {"bits": o.numbers(bits, int, "--bits"), "array": o.numbers(array, int, "--array"), "models": models or ()}
+    from ancinet.core.atomic import check_output, write_bytes
+    from ancinet.evaluation import tables
+
+    for path in filter(None, (csv, latex)):
+        check_output(path, force)
+    if plot:
+        from ancinet.evaluation import figures
+
+        figures.check_figure_path(plot, force)
+    with progress_bar("scoring") as update:
+        scores = ancinet.evaluate(**options, on_progress=update)
+    if json:
+        print(tables.as_json(scores))
+    else:
+        print_table(tables.readable_table(scores))
+        print(f"{scores[0].samples} samples; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
+    if csv:
+        write_bytes(csv, tables.full_table(scores).csv().encode(), force)
+    if latex:
+        write_bytes(latex, tables.readable_table(scores).latex().encode(), force)
+    if plot:
+        figures.save_figure(figures.score_figure(scores), plot, force)
+
+
+def demo(
+    output: Annotated[Path | None, Option("--output", "-o", help="The picture. [default: ancinet-demo.png]")] = None,
+    force: o.Force = False,
+) -> None:
+    """Run the whole job on the shipped models, and save a picture of it."""
+    from ancinet.evaluation import demo, figures
+
+    picture = output or demo.free_picture_name(force)
+    figures.check_figure_path(picture, force)
+    with progress_bar("scoring") as update:
+        table = demo.demo_table(update)
+    print_table(table)
+    figures.save_figure(demo.demo_figure(), picture, force)
+    print(f"{demo.SAMPLES} generated indoor channels; the picture is {picture}")
+
+
+def reproduce(
+    output: o.Folder,
+    budget: Annotated[str, Option(help="smoke (two minutes), default (about an hour) or paper.")] = "default",
+    train: Annotated[str, Option("--train", "--data", help="Training channels: a file or a scenario.")] = "indoor",
+    val: Annotated[str | None, Option(help="Validation channels. [default: a part is held out]")] = None,
+    test: Annotated[str | None, Option(help="Test channels; needed with a training file.")] = None,
+    network: Annotated[str | None, Option(help="Add your own network, as module:Class, to the comparison.")] = None,
+    seed: o.Seed = 0,
+    key: o.Key = None,
+    axes: o.Axes = None,
+    delay_rows: o.DelayRows = None,
+    force: Annotated[bool, Option("--force", help="Start again in a folder that other settings filled.")] = False,
+) -> None:
+    """Make the paper's figures and tables, and more, as one report. Run it again to resume."""
+    from ancinet.reproduction.run import reproduce
+    from ancinet.reproduction.study import Settings
+
+    with progress_bar("reproducing") as update:
+        print(reproduce(output, Settings(budget, train, val, test, network, seed, key, axes, delay_rows), force, update))

@@ -1,0 +1,58 @@
+"""The Karhunen-Loève transform with a Wiener filter: the best linear codec."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ancinet.codecs import scaling
+from ancinet.codecs.base import Cost, Examples, Tensors, prefixed, under
+from ancinet.codecs.quantiser import Quantiser
+from ancinet.codecs.subspace import principal_components, wiener_coefficients
+from ancinet.codecs.vector import VectorCodec
+from ancinet.core.arrays import Channels, Shape
+
+
+class KltCodec(VectorCodec):
+    name = "klt"
+
+    def __init__(self, shape: Shape, size: int, components: np.ndarray, shares: np.ndarray) -> None:
+        super().__init__(shape)
+        self.codeword_size, self.shares = size, shares
+        self.components = components.reshape((size + 1) // 2, shape[0] * shape[1])
+
+    @staticmethod
+    def examples_wanted(shape: Shape) -> int:
+        return min(16_000, 2**25 // (shape[0] * shape[1]))
+
+    @classmethod
+    def fit(cls, examples: Examples, size: int, rng: np.random.Generator) -> Self:
+        shape = examples.noisy.shape[1], examples.noisy.shape[2]
+        codec = cls(shape, size, *principal_components(examples, (size + 1) // 2, rng))
+        scaled = scaling.divide(examples.noisy, scaling.peak_scales(examples.noisy))
+        codec.quantiser = Quantiser.fit(codec.compress(scaled), rng)
+        return codec
+
+    def compress(self, scaled: Channels) -> np.ndarray:
+        return wiener_coefficients(scaled, self.components, self.shares).view(np.float32)[:, : self.codeword_size]
+
+    def expand(self, codewords: np.ndarray) -> Channels:
+        coefficients = np.pad(codewords, ((0, 0), (0, self.codeword_size % 2))).view(np.complex64)
+        return (coefficients @ self.components).reshape(len(codewords), *self.shape)
+
+    def _denoise(self, noisy: Channels) -> Channels:
+        return self._decode(self._encode(noisy, None), None)
+
+    def costs(self) -> tuple[Cost, Cost]:
+        half = Cost(2 * self.components.size, 4 * self.components.size)
+        return half, half
+
+    def state(self) -> tuple[dict[str, Any], Tensors]:
+        tensors = {"components": self.components.view(np.float32), "encoder.shares": self.shares}
+        return {}, tensors | prefixed("quantiser", self.quantiser.tensors())
+
+    @classmethod
+    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
+        quantiser = Quantiser(**under("quantiser", tensors))
+        codec = cls(shape, quantiser.size, tensors["components"].view(np.complex64), tensors["encoder.shares"])
+        codec.quantiser = quantiser
+        return codec

@@ -1,0 +1,100 @@
+"""Keep the largest entries, at three numbers each: position, real part and imaginary part."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ancinet.codecs import scaling
+from ancinet.codecs.base import Codec, Cost, Examples, Tensors
+from ancinet.codecs.bit_fields import pack_fields, unpack_fields
+from ancinet.codecs.feedback import payload_bytes
+from ancinet.core.arrays import Channels, Shape
+from ancinet.core.errors import AncinetError
+
+PRECISIONS = range(3, 11)  # bits for each part of an entry; the encoder picks the best for each sample
+PRECISION_BITS, SCALE_BITS = 3, 10
+
+
+class TopKCodec(Codec):
+    name = "topk"
+    codeword_size: int
+
+    def __init__(self, shape: Shape, size: int) -> None:
+        super().__init__(shape)
+        self.entries, self.codeword_size, self.kept = shape[0] * shape[1], size, size // 3
+        if not 1 <= self.kept <= self.entries:
+            raise AncinetError(f"topk needs three numbers an entry, and this ratio gives {size}")
+        self.position_bits = (self.entries - 1).bit_length()
+        self.min_bits = max(Codec.min_bits, PRECISION_BITS + SCALE_BITS + self.position_bits + 2 * PRECISIONS[0])
+
+    @staticmethod
+    def examples_wanted(shape: Shape) -> int:
+        return 64
+
+    @classmethod
+    def fit(cls, examples: Examples, size: int, rng: np.random.Generator) -> Self:
+        return cls((examples.noisy.shape[1], examples.noisy.shape[2]), size)
+
+    def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:
+        scales = scaling.peak_scales(noisy)
+        if bits is not None:
+            codes = scaling.scale_codes(scales, SCALE_BITS)
+            scales = scaling.scale_values(codes, SCALE_BITS)
+        flat = scaling.divide(noisy, scales).reshape(len(noisy), self.entries)
+        weakness = -np.abs(flat)
+        positions = np.argpartition(weakness, self.kept - 1)[:, : self.kept]
+        positions = np.take_along_axis(positions, np.take_along_axis(weakness, positions, 1).argsort(), 1)
+        values = np.take_along_axis(flat, positions, 1)
+        if bits is not None:
+            return self._pack(codes, positions, values, bits)
+        padding = np.zeros((len(noisy), self.codeword_size % 3))
+        return np.column_stack([positions, values.real, values.imag, padding, scales]).astype(np.float32)
+
+    def _widths(self, precision: int, bits: int) -> tuple[int, list[int]]:
+        count = min(self.kept, (bits - PRECISION_BITS - SCALE_BITS) // (self.position_bits + 2 * precision))
+        return count, [PRECISION_BITS, SCALE_BITS] + [self.position_bits] * count + [precision] * (2 * count)
+
+    def _pack(self, codes: np.ndarray, positions: np.ndarray, values: np.ndarray, bits: int) -> np.ndarray:
+        payloads, best = np.empty((len(codes), payload_bytes(bits)), np.uint8), np.full(len(codes), -np.inf)
+        for index, precision in enumerate(PRECISIONS):
+            count, widths = self._widths(precision, bits)
+            parts = np.ascontiguousarray(values[:, :count]).view(np.float32)
+            levels = np.clip(np.rint(parts / _step(precision)), -(2 ** (precision - 1)), 2 ** (precision - 1) - 1)
+            gains = (parts**2 - (parts - levels * _step(precision)) ** 2).sum(axis=1)
+            fields = [np.full(len(codes), index), codes, positions[:, :count], levels + 2 ** (precision - 1)]
+            better = gains > best
+            payloads[better] = pack_fields(np.column_stack(fields).astype(np.int64)[better], widths, bits)
+            best = np.maximum(best, gains)
+        return payloads
+
+    def _decode(self, rows: np.ndarray, bits: int | None) -> Channels:
+        if bits is None:
+            positions, real, imaginary = np.split(rows[:, : 3 * self.kept], 3, axis=1)
+            return self._place(positions, real + 1j * imaginary, rows[:, -1])
+        channels, chosen = np.empty((len(rows), *self.shape), np.complex64), rows[:, 0] >> (8 - PRECISION_BITS)
+        for index, precision in enumerate(PRECISIONS):
+            count, widths = self._widths(precision, bits)
+            fields = unpack_fields(rows[chosen == index], widths)
+            parts = (fields[:, 2 + count :] - 2 ** (precision - 1)) * _step(precision)
+            scales = scaling.scale_values(fields[:, 1], SCALE_BITS)
+            channels[chosen == index] = self._place(fields[:, 2 : 2 + count], parts[:, ::2] + 1j * parts[:, 1::2], scales)
+        return channels
+
+    def _place(self, positions: np.ndarray, values: np.ndarray, scales: np.ndarray) -> Channels:
+        flat = np.zeros((len(values), self.entries), np.complex64)
+        np.put_along_axis(flat, positions.clip(0, self.entries - 1).astype(np.int64), values, axis=1)
+        return scaling.multiply(flat.reshape(len(values), *self.shape), scales)
+
+    def costs(self) -> tuple[Cost, Cost]:
+        return Cost(0, 2 * self.entries), Cost(0, 0)
+
+    def state(self) -> tuple[dict[str, Any], Tensors]:
+        return {"size": self.codeword_size}, {}
+
+    @classmethod
+    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
+        return cls(shape, int(settings["size"]))
+
+
+def _step(precision: int) -> float:
+    return 2 / scaling.HEADROOM / 2**precision

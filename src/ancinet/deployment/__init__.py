@@ -1,0 +1,1 @@
+"""The two halves as files that run without this package."""

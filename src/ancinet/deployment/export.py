@@ -1,0 +1,101 @@
+"""Write a folder from which each half of a neural codec can be deployed alone."""
+
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ancinet.channels.files.reader import Reading
+from ancinet.channels.noise import corrupt
+from ancinet.channels.scenarios import open_source
+from ancinet.codecs.base import Codec
+from ancinet.codecs.model_file import load
+from ancinet.core.arrays import Channels, chunk_rows
+from ancinet.core.atomic import PathLike, check_output, output_folder, write_bytes
+from ancinet.core.errors import AncinetError
+from ancinet.core.streams import Purpose, Stream
+
+FILES = "handset.onnx", "base_station.onnx", "quantiser.npz", "payload.py", "test_vectors.npz"
+SAMPLES, VECTORS, VECTOR_BITS, CNR_DB = 256, 16, 512, 10
+
+
+def export(
+    model: Any,
+    folder: PathLike,
+    *,
+    int8: bool = False,
+    data: Any = None,
+    key: str | None = None,
+    axes: str | None = None,
+    delay_rows: int | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Write the handset's and the base station's halves as ONNX, with the quantiser and test vectors beside them.
+
+    `data` is clean channels for the test vectors and for calibrating `int8`; by default the model's scenario.
+    """
+    import torch
+
+    from ancinet.codecs.neural import NeuralCodec
+    from ancinet.deployment import halves
+
+    codec = load(model)
+    if not isinstance(codec, NeuralCodec):
+        raise AncinetError(f"only networks export to ONNX, and this is a {codec.name} model")
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise AncinetError("export needs ONNX: pip install 'ancinet[export]'")
+    data = codec.scenario() if data is None else data
+    if data is None and int8:
+        raise AncinetError("--int8 calibrates on channels like those the model will see: pass them with --data")
+    clean = _channels(codec, data, Reading(key, axes, delay_rows))
+    noisy = corrupt(clean, CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE))
+    with output_folder(folder) as target, tempfile.TemporaryDirectory() as name:
+        paths, scratch, planes = [check_output(target / each, force) for each in FILES], Path(name), _planes(noisy)
+        example = torch.from_numpy(planes[[0, -1]])
+        halves.write_onnx(halves.Handset(codec), {"channel": example}, ["codeword", "scale"], scratch / FILES[0])
+        feedback = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
+        halves.write_onnx(halves.BaseStation(codec), feedback, ["channel"], scratch / FILES[1])
+        if int8:
+            from ancinet.deployment.int8 import quantise
+
+            inputs = {"channel": planes}
+            quantise(scratch / FILES[1], dict(zip(feedback, _run(scratch / FILES[0], inputs), strict=True)))
+            quantise(scratch / FILES[0], inputs)
+        np.savez(scratch / FILES[2], allow_pickle=False, **codec.quantiser.tensors())
+        shutil.copyfile(Path(__file__).with_name("payload.py"), scratch / FILES[3])
+        np.savez(scratch / FILES[4], allow_pickle=False, **_test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS]))
+        for path in paths:
+            write_bytes(path, (scratch / path.name).read_bytes(), force)
+    return paths
+
+
+def _channels(codec: Codec, data: Any, reading: Reading) -> Channels:
+    stream = Stream.of(0, Purpose.VALIDATE)
+    if data is None:  # test vectors of noise still show that a port is right
+        return corrupt(np.ones((VECTORS, *codec.shape), np.complex64), -30, "gaussian", stream)
+    source = open_source(data, codec.reading(reading), stream, SAMPLES, codec.shape[1])
+    codec.for_source(source)
+    return source.read(0, min(len(source), SAMPLES, max(VECTORS, chunk_rows(codec.shape) // 8)))
+
+
+def _planes(channels: Channels) -> np.ndarray:
+    return np.stack([channels.real, channels.imag], axis=-1)
+
+
+def _run(path: Path, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    from onnxruntime import InferenceSession
+
+    return InferenceSession(path).run(None, inputs)
+
+
+def _test_vectors(codec: Any, folder: Path, clean: Channels, noisy: Channels) -> dict[str, np.ndarray]:
+    """What the exported files give at each step."""
+    codewords, scales = _run(folder / FILES[0], {"channel": _planes(noisy)})
+    (recovered,) = _run(folder / FILES[1], {"codeword": codewords, "scale": scales})
+    payloads = codec.quantiser.pack(codewords, scales, VECTOR_BITS)
+    unpacked = dict(zip(("unpacked_codeword", "unpacked_scale"), codec.quantiser.unpack(payloads, VECTOR_BITS), strict=True))
+    floats = {"clean": _planes(clean), "noisy": _planes(noisy), "codeword": codewords, "scale": scales, "recovered": recovered}
+    return floats | {"bits": np.array(VECTOR_BITS), "payload": payloads} | unpacked

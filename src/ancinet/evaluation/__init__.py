@@ -1,0 +1,1 @@
+"""Score codecs, and report the scores."""

@@ -1,0 +1,42 @@
+"""The whole job on the shipped models, with nothing to download."""
+
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ancinet.channels.noise import add_noise
+from ancinet.channels.scenarios import generate
+from ancinet.codecs.model_file import load
+from ancinet.evaluation.figures import channel_figure
+from ancinet.evaluation.metrics import nmse_db, squared_errors
+from ancinet.evaluation.sweep import evaluate
+from ancinet.evaluation.tables import Table, pivot
+
+SAMPLES, SEED = 96, 2020
+RATIOS, PATH_BITS, CNRS = (4, 8, 16, 32, 64), 256, (0, 10, 20)
+
+
+def demo_table(on_progress: Callable[[float], None] | None = None) -> Table:
+    clean = generate("indoor", SAMPLES, seed=SEED)
+    networks = {f"AnciNet, ratio 1/{ratio}": f"ancinet-indoor-{ratio}" for ratio in RATIOS}
+    scores = evaluate(networks, clean, cnr=CNRS, seed=SEED, on_progress=on_progress)
+    return pivot(scores, "NMSE (dB)", lambda score: score.model, lambda score: f"CNR {score.cnr_db:g} dB")
+
+
+def demo_figure() -> Figure:
+    """One channel at each step. It is the one whose error is the median, not the best."""
+    clean, codec = generate("indoor", 31, seed=SEED), load("ancinet-indoor-16")
+    noisy = add_noise(clean, 5, seed=SEED)
+    steps = {"noisy": noisy, "denoised": codec.denoise(noisy), "recovered at 1/16": codec.decode(codec.encode(noisy))}
+    index = np.argsort(squared_errors(steps["recovered at 1/16"], clean))[len(clean) // 2]
+    titled = {f"{name}: {nmse_db(step[[index]], clean[[index]]):.1f} dB": step[index] for name, step in steps.items()}
+    return channel_figure({"clean": clean[index], **titled})
+
+
+def free_picture_name(force: bool) -> Path:
+    """A name that is not taken, so that the demo can run twice without overwriting anything."""
+    names = (Path(f"ancinet-demo{f'-{number}' if number > 1 else ''}.png") for number in count(1))
+    return next(name for name in names if force or not name.exists())

@@ -1,0 +1,127 @@
+"""The models of a reproduction and their budgets. Each is trained once, and kept in the report's folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ancinet.channels.scenarios import SCENARIOS
+from ancinet.codecs.base import Codec
+from ancinet.codecs.model_file import load
+from ancinet.core.errors import AncinetError, choose
+from ancinet.evaluation.scores import Score
+from ancinet.evaluation.sweep import evaluate
+from ancinet.training.train import train
+
+TRAINING_CNR_DB = 10
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Every network gets `minutes`, or else the paper's recipe. The curves of Fig. 5 get a fixed set."""
+
+    minutes: float | None
+    curve_samples: int
+    curve_epochs: int
+    test_samples: int
+    ratios: tuple[int, ...] = (4, 16, 32, 64)
+    cnrs: tuple[int, ...] = (0, 5, 10, 15, 20)
+    bits: tuple[int, ...] = (64, 128, 256, 512, 1024)
+    fit_samples: int | None = None  # for the codecs that are fitted in one go
+
+
+BUDGETS = {
+    "smoke": Budget(0.02, 32, 3, 48, ratios=(4, 16), cnrs=(0, 10), bits=(64, 256), fit_samples=96),
+    "default": Budget(2.0, 256, 60, 1000),
+    "paper": Budget(None, 100_000, 1000, 20_000),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `ancinet reproduce`."""
+
+    budget: str = "default"
+    train: str = "indoor"
+    val: str | None = None
+    test: str | None = None
+    network: str | None = None
+    seed: int = 0
+    key: str | None = None
+    axes: str | None = None
+    delay_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        choose(BUDGETS, self.budget, "budget")
+        if self.test is None and self.train not in SCENARIOS:
+            raise AncinetError("with a training file, name a test file too: --test")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"key": self.key, "axes": self.axes, "delay_rows": self.delay_rows}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model: its label in figures, and how it differs from the common training options."""
+
+    label: str
+    codec: str
+    ratio: int = 4
+    variant: str = ""
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, (self.codec, self.variant, str(self.ratio))))
+
+    def called(self, label: str) -> "Entry":
+        return replace(self, label=label)
+
+
+def two_stage(ratio: int) -> Entry:
+    return Entry("AnciNet, two-stage", "ancinet", ratio)
+
+
+def csinet(ratio: int) -> Entry:
+    return Entry("CsiNet", "csinet", ratio)
+
+
+class Study:
+    """Trains and scores on demand."""
+
+    def __init__(self, settings: Settings, folder: Path, on_training: Callable[[Entry, Any], None]) -> None:
+        self.settings, self.budget, self.folder, self.on_training = settings, BUDGETS[settings.budget], folder, on_training
+
+    def path(self, entry: Entry) -> Path:
+        return self.folder / f"{entry.name}.safetensors"
+
+    def options(self, entry: Entry) -> dict[str, Any]:
+        """The options of `train` for a model. All networks get the same data and the same total budget."""
+        settings, budget = self.settings, self.budget
+        options = {"codec": entry.codec, "ratio": f"1/{entry.ratio}", "cnr": TRAINING_CNR_DB, "seed": settings.seed, "val": settings.val}
+        if entry.codec in ("klt", "topk", "paths"):
+            return options | settings.reading | {"samples": budget.fit_samples}
+        if entry.codec == "custom":
+            options |= {"codec": None, "network": settings.network}
+        has_denoiser = entry.codec in ("ancinet", "ancinet-plain-blocks")
+        stages = 2 if has_denoiser and not entry.options.get("end_to_end") else 1
+        if entry.variant.startswith("curve") and budget.minutes:
+            options |= {"samples": budget.curve_samples, "fixed_noise": True, "epochs": 2 * budget.curve_epochs // stages}
+        elif budget.minutes:
+            options |= {"minutes": budget.minutes}
+        else:
+            options |= {"recipe": "paper", "epochs": 2 * budget.curve_epochs // stages}
+        return options | settings.reading | entry.options
+
+    def model(self, entry: Entry) -> Codec:
+        path = self.path(entry)
+        if not path.exists():
+            resume = Path(f"{path}.checkpoint").exists()
+            train(self.settings.train, output=path, resume=resume, on_progress=lambda p: self.on_training(entry, p), **self.options(entry))
+        return load(path, self.settings.network)
+
+    def score(self, entries: list[Entry], **options: Any) -> list[Score]:
+        settings, models = self.settings, {entry.label: self.model(entry) for entry in entries}
+        data = settings.test or settings.train
+        return evaluate(models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading, **options)

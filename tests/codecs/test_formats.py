@@ -1,0 +1,38 @@
+"""Files that a release wrote open in every later one. The golden files are never made again."""
+
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ancinet
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+@pytest.mark.parametrize("feedback", sorted(path.name for path in GOLDEN.glob("*.csi")))
+def test_golden_feedback_decodes_as_it_did(feedback):
+    name = feedback.split(".")[0]
+    codec = ancinet.load(name if name == "etype2" else GOLDEN / f"{name}.safetensors")
+    recovered = codec.decode(ancinet.load_feedback(GOLDEN / feedback))
+    assert ancinet.nmse_db(recovered, np.load(GOLDEN / "recovered.npz")[feedback]) < -60
+
+
+def test_a_golden_checkpoint_resumes(run):
+    Path("m.safetensors.checkpoint").write_bytes((GOLDEN / "csinet.checkpoint").read_bytes())
+    run(f"train {GOLDEN / 'clean.npy'} --codec csinet --epochs 8 --resume -o m.safetensors")
+    assert ancinet.load("m.safetensors").record["history"][-1]["epoch"] >= 8
+
+
+def test_fuzzed_files_are_refused_or_read_whole():
+    def cap_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
+
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), os.environ.get("ANCINET_MUTATIONS", "400")]
+    done = subprocess.run(command, preexec_fn=cap_memory, capture_output=True, text=True, timeout=500)
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
