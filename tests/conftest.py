@@ -11,8 +11,12 @@ ROOT = Path(__file__).parents[1]
 REFERENCE_DATA = ROOT.parent / "shared" / "data"
 
 # Numba's cache misses a change to a function in another file, so each state of the kernels gets its own.
-KERNELS = sorted(text for text in map(Path.read_bytes, (ROOT / "src").rglob("*.py")) if b"@inner" in text or b"@kernel" in text)
-os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12]))
+KERNELS = sorted(
+    text for text in map(Path.read_bytes, (ROOT / "src").rglob("*.py")) if b"@inner" in text or b"@kernel" in text
+)
+os.environ.setdefault(
+    "NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12])
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -77,7 +81,9 @@ class Command:
 
     @staticmethod
     def process(line, **options):
-        return subprocess.Popen([sys.executable, "-m", "ancinet", *line.split()], text=True, stderr=subprocess.PIPE, **options)
+        return subprocess.Popen(
+            [sys.executable, "-m", "ancinet", *line.split()], text=True, stderr=subprocess.PIPE, **options
+        )
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ MAY_IMPORT = {
 def test_imports_point_one_way(package):
     trees = [ast.parse(path.read_text()) for path in (SOURCE / package).rglob("*.py")]
     modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    modules |= {name.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Import) for name in node.names}
+    modules |= {
+        name.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Import) for name in node.names
+    }
     ours = {f"{module}.".split(".")[1] for module in modules if module.split(".")[0] == "ancinet"}
     assert trees and ours <= MAY_IMPORT[package] | {package}

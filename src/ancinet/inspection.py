@@ -36,7 +36,9 @@ def describe_data(file: ChannelFile) -> dict[str, Any]:
         "read as": f"{len(file)} samples of {describe_shape(file.shape)} ({axes})",
     }
     if file.shape[0] < file.total_rows:
-        facts["delay window"] = f"from row {file.window_start} of {file.total_rows}, with {file.kept_share:.1%} of the energy"
+        facts["delay window"] = (
+            f"from row {file.window_start} of {file.total_rows}, with {file.kept_share:.1%} of the energy"
+        )
     others = [f"{name} {list(array.shape)}" for name, array in file.container.variables.items() if name != file.key]
     return facts | ({"other variables": ", ".join(others[:20])} if others else {})
 

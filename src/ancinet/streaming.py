@@ -46,7 +46,13 @@ class Output:
                 self.on_progress(done / count)
 
     def write(
-        self, chunks: Iterable[Channels], count: int, shape: Shape, precoders: bool, like: ChannelFile | None, start: int
+        self,
+        chunks: Iterable[Channels],
+        count: int,
+        shape: Shape,
+        precoders: bool,
+        like: ChannelFile | None,
+        start: int,
     ) -> None:
         container_kind(self.path)
         if precoders and (self.layout != "ancinet" or (like and not like.holds_precoders)):
@@ -69,8 +75,12 @@ def open_input(data: Any, reading: Reading, output: Output, codec: Codec | None 
     """Open a command's input. With --like, the reading options may describe that file alone."""
     reading = codec.reading(reading) if codec else reading
     if output.like and Path(data).is_file() and not output.like.samefile(data):
-        reading = ChannelFile(output.like, replace(reading, is_template=True)).reading_for_companion(Path(data), reading)
-    return open_source(data, reading, Stream.of(seed, Purpose.GENERATE), SCENARIO_SAMPLES, codec and codec.shape[1])
+        reading = ChannelFile(output.like, replace(reading, is_template=True)).reading_for_companion(
+            Path(data), reading
+        )
+    return open_source(
+        data, reading, Stream.of(seed, Purpose.GENERATE), SCENARIO_SAMPLES, codec.shape[1] if codec else None
+    )
 
 
 def generate_file(scenario: Any, count: int, seed: int | None, precoders: bool, subbands: int, output: Output) -> None:
@@ -120,6 +130,10 @@ def encode_file(codec: Codec, data: Any, reading: Reading, bits: int | None, out
 def decode_file(codec: Codec, path: Path, reading: Reading, output: Output) -> None:
     file = FeedbackFile(path)
     codec = codec.for_feedback(next(file.chunks(1)))
-    like = ChannelFile(output.like, replace(codec.reading(reading), window_start=file.window_start, is_template=True)) if output.like else None
+    like = (
+        ChannelFile(output.like, replace(codec.reading(reading), window_start=file.window_start, is_template=True))
+        if output.like
+        else None
+    )
     chunks = map(codec.decode, file.chunks(chunk_rows(codec.shape)))
     output.write(chunks, file.count, codec.shape, codec.task == "precoder", like, file.window_start)

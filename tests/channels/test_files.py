@@ -51,12 +51,18 @@ FORMS = {
     "v73.mat": (lambda p, h: save_v73(p, {"H": response(h).T, "note": "text"}), MATLAB),
     "cells.mat": (lambda p, h: savemat(p, {"H": cells(response(h).swapaxes(1, 2))}), "antenna,subcarrier"),
     "cells73.mat": (lambda p, h: save_v73(p, {"H": cells(response(h).swapaxes(1, 2))}), MATLAB),
-    "sionna.pt": (lambda p, h: torch.save(torch.tensor(response(h).swapaxes(1, 2).reshape(30, 1, 2, 1, 8, 1, -1)), p), SIONNA),
+    "sionna.pt": (
+        lambda p, h: torch.save(torch.tensor(response(h).swapaxes(1, 2).reshape(30, 1, 2, 1, 8, 1, -1)), p),
+        SIONNA,
+    ),
     "deepmimo.npy": (lambda p, h: np.save(p, response(h).swapaxes(1, 2).reshape(15, 4, 8, -1)), SIONNA),
     "torch.pt": (lambda p, h: torch.save({"x": torch.tensor(parts(h, 1)), "epoch": 3}, p), "sample,part,delay,angle"),
     "keras.h5": (lambda p, h: save_h5(p, parts(h, 3).astype(np.float64)), "sample,delay,angle,part"),
     "half.npy": (lambda p, h: np.save(p, parts(h, 1).astype(np.float16)), "sample,part,delay,angle"),
-    "wifi.npy": (lambda p, h: np.save(p, response(h).reshape(30, 2, -1, 8).transpose(0, 2, 3, 1)), "sample,subcarrier,antenna,sample"),
+    "wifi.npy": (
+        lambda p, h: np.save(p, response(h).reshape(30, 2, -1, 8).transpose(0, 2, 3, 1)),
+        "sample,subcarrier,antenna,sample",
+    ),
 }
 
 
@@ -81,7 +87,9 @@ def test_like_writes_what_the_users_library_reads(oblong, run):
 @pytest.mark.parametrize("suffix", ["npy", "npz", "mat", "h5", "pt"])
 def test_our_own_files_need_no_options(suffix, run):
     run(f"generate indoor -n 21 --seed 4 --antennas 6 --delay-rows 9 -o ours.{suffix}")
-    np.testing.assert_array_equal(ancinet.read_channels(f"ours.{suffix}"), ancinet.generate("indoor", 21, seed=4, num_antennas=6, delay_rows=9))
+    np.testing.assert_array_equal(
+        ancinet.read_channels(f"ours.{suffix}"), ancinet.generate("indoor", 21, seed=4, num_antennas=6, delay_rows=9)
+    )
 
 
 @pytest.mark.parametrize("offset", [-5, -1, 11, 30])
@@ -104,7 +112,10 @@ def test_a_model_finds_its_window_and_the_feedback_keeps_it(noisy, clean, run):
 def test_natural_sidelobes_move_no_window(tmp_path):
     whole = ancinet.generate("indoor", 100, seed=1, num_subcarriers=128, delay_rows=128)
     np.save(tmp_path / "band.npy", np.fft.fft(whole, axis=1, norm="ortho"))
-    assert ancinet.nmse_db(ancinet.read_channels(tmp_path / "band.npy", axes="sample,subcarrier,angle"), whole[:, :32]) < -100
+    assert (
+        ancinet.nmse_db(ancinet.read_channels(tmp_path / "band.npy", axes="sample,subcarrier,angle"), whole[:, :32])
+        < -100
+    )
 
 
 def test_the_csinet_layout(run):

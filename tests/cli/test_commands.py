@@ -18,7 +18,10 @@ def test_the_whole_job_matches_the_library_whatever_the_chunks(run, monkeypatch,
     run("denoise ancinet-indoor-4 noisy.npy -o denoised.npy")
     run("encode ancinet-indoor-16 noisy.npy --bits 640 -o feedback.csi")
     assert run.process("decode ancinet-indoor-16 feedback.csi -o recovered.npy").wait() == 0
-    assert ancinet.nmse_db(np.load("denoised.npy"), clean) < -21.5 and ancinet.nmse_db(np.load("recovered.npy"), clean) < -14.5
+    assert (
+        ancinet.nmse_db(np.load("denoised.npy"), clean) < -21.5
+        and ancinet.nmse_db(np.load("recovered.npy"), clean) < -14.5
+    )
     assert "640 bits" in run("inspect feedback.csi") and "200 samples of 32×32" in run("inspect clean.h5 --plot h.png")
     assert "another model" in run.fails("decode ancinet-indoor-32 feedback.csi -o wrong.npy")
 
@@ -32,10 +35,18 @@ def test_the_demo_runs_twice_and_models_are_listed(run):
 @pytest.mark.parametrize("name", ["wifi", "large"])
 def test_users_files_of_other_shapes_go_all_the_way_round(name, run, reference):
     if name == "wifi":
-        theirs, options, kind = np.load(reference("wifi-intel5300.npy")), "--axes sample,subcarrier,antenna,sample", "--noisy-only"
+        theirs, options, kind = (
+            np.load(reference("wifi-intel5300.npy")),
+            "--axes sample,subcarrier,antenna,sample",
+            "--noisy-only",
+        )
     else:
         channels = ancinet.generate("indoor", 40, seed=1, num_antennas=64, num_subcarriers=96, delay_rows=96)
-        theirs, options, kind = np.fft.ifft(np.fft.fft(channels, axis=1)).T, "--axes antenna,subcarrier,sample", "--delay-rows 48"
+        theirs, options, kind = (
+            np.fft.ifft(np.fft.fft(channels, axis=1)).T,
+            "--axes antenna,subcarrier,sample",
+            "--delay-rows 48",
+        )
     np.save("theirs.npy", theirs)
     run(f"convert theirs.npy {options} -o ours.npy")
     run(f"train theirs.npy {options} {kind} --ratio 1/8 --epochs 1 -o m")
@@ -93,4 +104,6 @@ def test_a_full_disk_loses_nothing(suffix, run):
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, unwanted):
-    subprocess.run([sys.executable, "-c", f"{code}; import sys; assert not {set(unwanted)} & set(sys.modules)"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; assert not {set(unwanted)} & set(sys.modules)"], check=True
+    )

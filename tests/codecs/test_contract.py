@@ -13,7 +13,11 @@ NAMES = ["ancinet-indoor-16", "ancinet-lite-indoor-16", "klt", "topk", "paths-in
 
 @pytest.fixture(scope="module", params=NAMES)
 def codec(request):
-    return ancinet.load(request.param) if "-" in request.param else ancinet.train("indoor", codec=request.param, samples=2000)
+    return (
+        ancinet.load(request.param)
+        if "-" in request.param
+        else ancinet.train("indoor", codec=request.param, samples=2000)
+    )
 
 
 def score(codec, noisy, clean, bits=None):
@@ -25,7 +29,9 @@ def test_units_and_order_do_not_matter(codec, noisy, clean, bits):
     rng = np.random.default_rng(0)
     order, gains = rng.permutation(len(clean)), 10 ** rng.uniform(-9, 6, (len(clean), 1, 1))
     expected = score(codec, noisy, clean, bits)
-    assert score(codec, noisy[order] * gains, clean[order] * gains, bits) == pytest.approx(expected, abs=0.05 if bits is None else 0.1)
+    assert score(codec, noisy[order] * gains, clean[order] * gains, bits) == pytest.approx(
+        expected, abs=0.05 if bits is None else 0.1
+    )
 
 
 @pytest.mark.parametrize("bits", [None, 100])
@@ -71,7 +77,9 @@ def test_files_carry_the_model_and_its_feedback(codec, noisy, bits, tmp_path):
     feedback = codec.encode(noisy, bits)
     codec.save(tmp_path / "model")
     ancinet.save_feedback(tmp_path / "feedback", feedback)
-    np.testing.assert_array_equal(ancinet.load(tmp_path / "model").decode(ancinet.load_feedback(tmp_path / "feedback")), codec.decode(feedback))
+    np.testing.assert_array_equal(
+        ancinet.load(tmp_path / "model").decode(ancinet.load_feedback(tmp_path / "feedback")), codec.decode(feedback)
+    )
     assert bits is None or (tmp_path / "feedback").stat().st_size <= len(noisy) * 10 + 512
 
 

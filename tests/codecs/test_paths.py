@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 import ancinet
 from ancinet.channels.synthesis import synthesise
@@ -34,7 +33,9 @@ def test_antenna_errors_are_learned_from_noisy_samples_alone(clean, noisy):
     rng = np.random.default_rng(0)
     errors = 10 ** (rng.normal(0, 1, 32) / 20) * np.exp(1j * np.radians(rng.normal(0, 10, 32)))
     bent, test = (np.fft.fft(np.fft.ifft(h) * errors) for h in (ancinet.generate("indoor", 330, seed=4), clean))
-    (learned,) = scores_of(["paths"], ancinet.add_noise(bent, 10, seed=0), ancinet.add_noise(test, 10, seed=2), test, 256, noisy_only=True)
+    (learned,) = scores_of(
+        ["paths"], ancinet.add_noise(bent, 10, seed=0), ancinet.add_noise(test, 10, seed=2), test, 256, noisy_only=True
+    )
     ideal = ancinet.load("paths-indoor")
     assert learned < ancinet.nmse_db(ideal.decode(ideal.encode(noisy, 256)), clean) + 1
 
@@ -45,5 +46,7 @@ def test_where_the_geometry_is_fixed_it_keeps_up_with_the_linear_codec():
     gains = rng.normal(size=12 * count) + 1j * rng.normal(size=12 * count)
     channels = synthesise(delays, angles, gains, 12 * np.arange(1, count + 1), (16, 8), 64)
     test = channels[300:]
-    paths, klt = scores_of(["paths", "klt"], channels[:300], ancinet.add_noise(test, 10, seed=0), test, 128, ratio="1/4")
+    paths, klt = scores_of(
+        ["paths", "klt"], channels[:300], ancinet.add_noise(test, 10, seed=0), test, 128, ratio="1/4"
+    )
     assert paths < klt + 0.5

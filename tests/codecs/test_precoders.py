@@ -20,18 +20,27 @@ def turned(precoders, seed=0):
 def codebook_word(rng, beam_count, tap_count, most):
     """Written from the standard's formula, apart from the codec."""
     shifts = rng.integers(4, size=2) / 4
-    across, up = (np.arange(n)[:, None] * (i + q) / n for n, i, q in zip((8, 2), divmod(rng.choice(16, beam_count, False), 2), shifts, strict=True))
+    across, up = (
+        np.arange(n)[:, None] * (i + q) / n
+        for n, i, q in zip((8, 2), divmod(rng.choice(16, beam_count, False), 2), shifts, strict=True)
+    )
     beams = np.exp(2j * np.pi * (across[:, None] + up)).reshape(16, beam_count)
     taps = np.r_[0, 1 + rng.choice(12, tap_count - 1, False)]
     coefficients = np.zeros((2, beam_count, tap_count), complex)
     places = 1 + rng.choice(coefficients.size - 1, most - 1, False)
-    coefficients.flat[places] = 2 ** (-rng.integers(1, 8, most - 1) / 2) * np.exp(2j * np.pi * rng.integers(16, size=most - 1) / 16)
+    coefficients.flat[places] = 2 ** (-rng.integers(1, 8, most - 1) / 2) * np.exp(
+        2j * np.pi * rng.integers(16, size=most - 1) / 16
+    )
     coefficients[1] *= 2 ** (-rng.integers(4) / 4)
     coefficients[0, 0, 0] = 1
-    return np.einsum("ab,pbf,tf->tpa", beams, coefficients, np.exp(2j * np.pi * np.outer(np.arange(13), taps) / 13)).reshape(13, 32)
+    return np.einsum(
+        "ab,pbf,tf->tpa", beams, coefficients, np.exp(2j * np.pi * np.outer(np.arange(13), taps) / 13)
+    ).reshape(13, 32)
 
 
-@pytest.mark.parametrize(("combination", "sizes"), {1: (2, 4, 4), 2: (2, 4, 8), 4: (4, 4, 16), 6: (4, 7, 28), 8: (6, 4, 36)}.items())
+@pytest.mark.parametrize(
+    ("combination", "sizes"), {1: (2, 4, 4), 2: (2, 4, 8), 4: (4, 4, 16), 6: (4, 7, 28), 8: (6, 4, 36)}.items()
+)
 def test_a_word_of_the_codebook_comes_back_exactly(combination, sizes):
     rng = np.random.default_rng(combination)
     words = turned(np.array([codebook_word(rng, *sizes) for _ in range(25)]))
@@ -78,7 +87,9 @@ def test_arbitrary_bytes_decode_to_finite_values(codec, payload):
 def test_every_payload_fits_its_budget_and_decodes_alone(codec, bits, seed):
     feedback = codec.encode(ancinet.precoders(ancinet.generate("indoor", 2, seed=seed)), bits)
     assert feedback.bits <= bits and not any(payload[-1] % 2 ** (-feedback.bits % 8) for payload in feedback.payloads)
-    np.testing.assert_allclose(codec.decode(feedback.payloads[1], feedback.bits)[0], codec.decode(feedback)[1], atol=1e-6)
+    np.testing.assert_allclose(
+        codec.decode(feedback.payloads[1], feedback.bits)[0], codec.decode(feedback)[1], atol=1e-6
+    )
 
 
 def test_a_blocked_user_comes_back_as_zeros(codec):

@@ -28,7 +28,9 @@ def test_the_tuned_path_scores_as_the_plain_network_does(noisy, clean):
     with torch.no_grad():
         planes = codec.network(torch.view_as_real(torch.from_numpy(noisy / scales)).permute(0, 3, 1, 2)).numpy()
     plain = (planes[:, 0] + 1j * planes[:, 1]) * scales
-    assert ancinet.nmse_db(codec.decode(codec.encode(noisy)), clean) == pytest.approx(ancinet.nmse_db(plain, clean), abs=0.01)
+    assert ancinet.nmse_db(codec.decode(codec.encode(noisy)), clean) == pytest.approx(
+        ancinet.nmse_db(plain, clean), abs=0.01
+    )
 
 
 def test_bits_cost_the_network_little():
@@ -38,10 +40,13 @@ def test_bits_cost_the_network_little():
 
 
 @pytest.mark.parametrize(
-    ("scenario", "limits"), [("indoor", {64: -8.5, 128: -16, 256: -23.5, 512: -25}), ("outdoor", {64: -5.5, 256: -12.5})]
+    ("scenario", "limits"),
+    [("indoor", {64: -8.5, 128: -16, 256: -23.5, 512: -25}), ("outdoor", {64: -5.5, 256: -12.5})],
 )
 def test_paths(scenario, limits):
-    assert np.all(np.array(scores(f"paths-{scenario}", scenario, bits=list(limits))) < np.array(list(limits.values())) + 0.2)
+    assert np.all(
+        np.array(scores(f"paths-{scenario}", scenario, bits=list(limits))) < np.array(list(limits.values())) + 0.2
+    )
 
 
 def test_shipped_models_are_small_and_say_how_they_were_made():

@@ -10,18 +10,25 @@ import ancinet
 from ancinet.deployment.payload import PayloadCoder
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "run_onnx.py"
-WITHOUT_US = "import runpy, sys; sys.modules.update(torch=None, ancinet=None, numba=None); del sys.argv[0]; runpy.run_path(sys.argv[0])"
+WITHOUT_US = "import runpy, sys; sys.modules.update(torch=None, ancinet=None, numba=None)"
+WITHOUT_US += "; del sys.argv[0]; runpy.run_path(sys.argv[0])"
 
 
-@pytest.mark.parametrize(("model", "options", "margin"), [("ancinet-indoor-16", "", 0.05), ("ancinet-indoor-16", "--int8", 0.5)])
+@pytest.mark.parametrize(
+    ("model", "options", "margin"), [("ancinet-indoor-16", "", 0.05), ("ancinet-indoor-16", "--int8", 0.5)]
+)
 def test_the_exported_halves_match_the_library_without_pytorch(model, options, margin, run, noisy, clean):
     run(f"export {model} {options} -o deploy")
     np.save("noisy.npy", noisy * np.float32(1e-9))
     np.save("clean.npy", clean * np.float32(1e-9))
-    output = subprocess.check_output([sys.executable, "-c", WITHOUT_US, EXAMPLE, "deploy", "noisy.npy", "clean.npy"], text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", WITHOUT_US, EXAMPLE, "deploy", "noisy.npy", "clean.npy"], text=True
+    )
     codec = ancinet.load(model)
     for line, bits in zip(output.splitlines(), (None, 640), strict=True):
-        assert float(line.split()[-2]) == pytest.approx(ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean), abs=margin)
+        assert float(line.split()[-2]) == pytest.approx(
+            ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean), abs=margin
+        )
     vectors = np.load("deploy/test_vectors.npz")
     codeword, _ = InferenceSession("deploy/handset.onnx").run(None, {"channel": vectors["noisy"][:1]})
     np.testing.assert_allclose(codeword, vectors["codeword"][:1], atol=1e-3)

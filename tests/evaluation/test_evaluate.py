@@ -32,10 +32,13 @@ def test_all_models_see_the_same_noise_and_zeros_are_counted(clean):
 
 
 def test_every_output(run):
-    line = "evaluate ancinet-indoor-64 -n 20 --cnr 10,inf --bits 64,128 --denoisers --json --csv s.csv --latex s.tex --plot s.pdf"
+    line = "evaluate ancinet-indoor-64 -n 20 --cnr 10,inf --bits 64,128 --denoisers --json"
+    line += " --csv s.csv --latex s.tex --plot s.pdf"
     rows = json.loads(run(line))
     assert len(rows) == 7 and rows[-1]["cnr_db"] == "inf" and rows[-1]["handset_multiply_adds"] > 1e8
-    assert [float(row["nmse_db"]) for row in csv.DictReader(Path("s.csv").read_text().splitlines())] == [r["nmse_db"] for r in rows]
+    assert [float(row["nmse_db"]) for row in csv.DictReader(Path("s.csv").read_text().splitlines())] == [
+        r["nmse_db"] for r in rows
+    ]
     assert r"\toprule" in Path("s.tex").read_text() and Path("s.pdf").read_bytes().startswith(b"%PDF")
     assert "already exists" in run.fails(line)
 

@@ -6,7 +6,13 @@ import torch
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
 from ancinet.networks.fast.convert import for_inference, for_training
 
-CASES = [(AnciNet, (32, 32), 9), (AnciNet, (40, 61), 2), (CRNet, (13, 32), 3), (CsiNet, (33, 8), 2), (CsiNetPlus, (32, 20), 1)]
+CASES = [
+    (AnciNet, (32, 32), 9),
+    (AnciNet, (40, 61), 2),
+    (CRNet, (13, 32), 3),
+    (CsiNet, (33, 8), 2),
+    (CsiNetPlus, (32, 20), 1),
+]
 
 
 def error_db(actual, expected):
@@ -30,7 +36,8 @@ def test_inference_matches_the_plain_network(kind, shape, samples, kernels):
     network, planes = network_and_input(kind, shape, samples)
     network(planes)
     tuned = for_inference(network, torch.device("cpu"), kernels)
-    assert error_db(tuned(planes), network.eval()(planes)) < -50
+    for inputs in planes, planes[:1], planes.flip(2):  # the last replays what the first recorded
+        assert error_db(tuned(inputs), network.eval()(inputs)) < -50
 
 
 @pytest.mark.parametrize(("kind", "shape", "samples"), CASES)

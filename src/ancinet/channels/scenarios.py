@@ -55,7 +55,9 @@ def open_source(data: Any, reading: Reading, stream: Stream, count: int, columns
     return ChannelFile(data, reading)
 
 
-def generate(name: str | Scenario, count: int, *, seed: int | None = None, precoders: bool = False, **settings: Any) -> Channels:
+def generate(
+    name: str | Scenario, count: int, *, seed: int | None = None, precoders: bool = False, **settings: Any
+) -> Channels:
     """Draw `count` independent channels of a scenario, complex64 [sample, delay, angle].
 
     The COST 2100 scenarios take `num_antennas`, `num_subcarriers`, `delay_rows`, `spacing` and `bs_position`.

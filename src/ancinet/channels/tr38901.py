@@ -93,7 +93,9 @@ def _draw_users(scenario: Tr38901, seed: int) -> Channels:
         try:
             model, ports = _model(scenario)
             if scenario.name != "cdl-c":
-                model.set_topology(*gen_single_sector_topology(USERS_AT_ONCE, 1, scenario.name, indoor_probability=0.8, device="cpu"))
+                model.set_topology(
+                    *gen_single_sector_topology(USERS_AT_ONCE, 1, scenario.name, indoor_probability=0.8, device="cpu")
+                )
             gains, delays = model(USERS_AT_ONCE, 1, 1.0) if scenario.name == "cdl-c" else model(1, 1.0)  # one instant
         finally:
             vars(config).update(callers)
@@ -115,7 +117,13 @@ def _model(scenario: Tr38901) -> tuple[Any, np.ndarray]:
     sides = 2 - scenario.user_antennas % 2
     user = panel(scenario.user_antennas // sides, 1, sides, "omni", 0.5)
     station = panel(*scenario.array, "38.901", scenario.spacing)
-    common = {"ut_array": user, "bs_array": station, "direction": "downlink", "spec_version": scenario.spec_version, "device": "cpu"}
+    common = {
+        "ut_array": user,
+        "bs_array": station,
+        "direction": "downlink",
+        "spec_version": scenario.spec_version,
+        "device": "cpu",
+    }
     if scenario.name == "cdl-c":
         model = tr38901.CDL("C", CDL_DELAY_SPREAD, scenario.carrier, **common)
     else:

@@ -73,7 +73,9 @@ def export(
     model: o.Model,
     output: o.Folder,
     int8: Annotated[bool, Option("--int8", help="Quantise weights and activations.")] = False,
-    data: Annotated[str | None, Option(help="Clean channels for test vectors and --int8. [default: its scenario]")] = None,
+    data: Annotated[
+        str | None, Option(help="Clean channels for test vectors and --int8. [default: its scenario]")
+    ] = None,
     key: o.Key = None,
     axes: o.Axes = None,
     delay_rows: o.DelayRows = None,
@@ -82,7 +84,9 @@ def export(
 ) -> None:
     """Write the handset's and the base station's halves as ONNX files."""
     codec = ancinet.load(model, network)
-    for path in ancinet.export(codec, output, int8=int8, data=data, key=key, axes=axes, delay_rows=delay_rows, force=force):
+    for path in ancinet.export(
+        codec, output, int8=int8, data=data, key=key, axes=axes, delay_rows=delay_rows, force=force
+    ):
         print(path)
 
 

@@ -51,4 +51,5 @@ def progress_bar(what: str) -> Iterator[Callable[..., None]]:
 
 def training_line(progress: Any) -> str:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
-    return f"of the {progress.stage} stage, validation NMSE {progress.validation_nmse_db:.2f} dB, {minutes}:{seconds:02} left"
+    score = f"validation NMSE {progress.validation_nmse_db:.2f} dB"
+    return f"of the {progress.stage} stage, {score}, {minutes}:{seconds:02} left"

@@ -37,7 +37,9 @@ def _one_line_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @app.callback(invoke_without_command=True)
-def _top(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _top(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
     """CSI feedback for massive MIMO: denoise a channel estimate, compress it to a few bits, and recover it."""
     if version:
         from importlib import metadata

@@ -12,7 +12,9 @@ from ancinet.cli.display import print_table, progress_bar
 
 def evaluate(
     models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
-    data: Annotated[str | None, Option(help="Clean channels: a file or a scenario. [default: the model's scenario]")] = None,
+    data: Annotated[
+        str | None, Option(help="Clean channels: a file or a scenario. [default: the model's scenario]")
+    ] = None,
     cnr: Annotated[str | None, Option(help="In dB: 0,10,20 or low:high:step or inf. [default: 10]")] = None,
     bits: Annotated[str | None, Option(help="Budgets, such as 128,256. [default: float codewords]")] = None,
     noise: o.Noise = "gaussian",
@@ -23,7 +25,9 @@ def evaluate(
     precoders: Annotated[bool, Option("--precoders", help="Score the SGCS of the recovered precoders.")] = False,
     noisy: Annotated[str | None, Option(help="Measured estimates to use instead of adding noise.")] = None,
     recovered: Annotated[str | None, Option(help="Score this output of another tool against --data.")] = None,
-    full_band: Annotated[str | None, Option(help="Score ρ against this file's HF_all, as the CsiNet papers do.")] = None,
+    full_band: Annotated[
+        str | None, Option(help="Score ρ against this file's HF_all, as the CsiNet papers do.")
+    ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     csv: Annotated[Path | None, Option(help="Write every score here.")] = None,
     latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
@@ -38,7 +42,11 @@ def evaluate(
 ) -> None:
     """Score models over CNRs and budgets, all on the same noise."""
     options = {name: value for name, value in locals().items() if name not in ("json", "csv", "latex", "plot", "force")}
-    options |= {"bits": o.numbers(bits, int, "--bits"), "array": o.numbers(array, int, "--array"), "models": models or ()}
+    options |= {
+        "bits": o.numbers(bits, int, "--bits"),
+        "array": o.numbers(array, int, "--array"),
+        "models": models or (),
+    }
     from ancinet.core.atomic import check_output, write_bytes
     from ancinet.evaluation import tables
 
@@ -97,4 +105,6 @@ def reproduce(
     from ancinet.reproduction.study import Settings
 
     with progress_bar("reproducing") as update:
-        print(reproduce(output, Settings(budget, train, val, test, network, seed, key, axes, delay_rows), force, update))
+        print(
+            reproduce(output, Settings(budget, train, val, test, network, seed, key, axes, delay_rows), force, update)
+        )

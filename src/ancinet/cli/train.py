@@ -25,7 +25,9 @@ def train(
     learning_rate: Annotated[float | None, Option(help="Adam's rate; the others move in proportion.")] = None,
     val: Annotated[str | None, Option(help="Validation channels. [default: a part is held out]")] = None,
     samples: Annotated[int | None, Option("--samples", "-n", help="Train on a fixed set of this many.")] = None,
-    fixed_noise: Annotated[bool, Option("--fixed-noise", help="Draw each sample's noise once; no augmentation.")] = False,
+    fixed_noise: Annotated[
+        bool, Option("--fixed-noise", help="Draw each sample's noise once; no augmentation.")
+    ] = False,
     noisy: Annotated[str | None, Option(help="Measured estimates that pair with the clean channels.")] = None,
     noisy_only: Annotated[bool, Option("--noisy-only", help="The data is noisy, and has no clean version.")] = False,
     end_to_end: Annotated[bool, Option("--end-to-end", help="Train all modules in one stage.")] = False,

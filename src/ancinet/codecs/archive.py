@@ -35,7 +35,9 @@ def read_archive(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
         if header["kind"] != kind:
             raise AncinetError(f"{path} is not an ancinet {kind} file: it holds a {header['kind']!r}")
         if header["version"] != VERSIONS[kind]:
-            raise AncinetError(f"{path} has format version {header['version']!r}, and this release reads {VERSIONS[kind]}")
+            raise AncinetError(
+                f"{path} has format version {header['version']!r}, and this release reads {VERSIONS[kind]}"
+            )
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dictionary)
         if header.pop("digest") != digest(header, tensors):
             raise AncinetError(f"{path} is damaged: its contents do not match its digest")

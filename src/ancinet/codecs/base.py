@@ -70,7 +70,9 @@ class Codec(ABC):
         self.check_feedback(feedback)
         if not np.isfinite(feedback.rows).all():
             raise AncinetError("the feedback holds a NaN or an infinite value")
-        return np.concatenate([self._decode(feedback.rows[span], feedback.bits) for span in self._chunks(len(feedback))])
+        return np.concatenate(
+            [self._decode(feedback.rows[span], feedback.bits) for span in self._chunks(len(feedback))]
+        )
 
     def denoise(self, noisy: Any) -> Channels:
         """Estimate the clean channels without compressing them."""
@@ -92,8 +94,9 @@ class Codec(ABC):
 
     def scenario(self) -> Any:
         """The scenario that this model was trained on, if it was one."""
-        trained_on = self.record.get("scenario")
-        return trained_on and scenario(**{k: tuple(v) if isinstance(v, list) else v for k, v in trained_on.items()})
+        settings: dict[str, Any] = self.record.get("scenario") or {}
+        settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
+        return scenario(**settings) if settings else None
 
     def for_source(self, source: Source, as_precoders: bool = False) -> "Codec":
         """This codec, once it is known to take the samples of `source`. A codebook takes on their shape."""
@@ -119,7 +122,8 @@ class Codec(ABC):
         if tuple(shape) != self.shape:
             axes = "delay × angle" if self.task == "channel" else "subband × port"
             raise AncinetError(
-                f"the model takes samples of {describe_shape(self.shape)} ({axes}), but {source} has {describe_shape(shape)}"
+                f"the model takes samples of {describe_shape(self.shape)} ({axes}), "
+                f"but {source} has {describe_shape(shape)}"
             )
 
     def check_feedback(self, feedback: Feedback) -> None:
@@ -131,7 +135,9 @@ class Codec(ABC):
         bits = self.payload_bits(feedback.bits)
         width = (self.codeword_size or 0) + 1 if bits is None else payload_bytes(bits)
         if feedback.rows.shape[1:] != (width,) or feedback.rows.dtype != (np.float32 if bits is None else np.uint8):
-            raise AncinetError(f"this model's feedback has rows of {width}, not {feedback.rows.dtype} {feedback.rows.shape}")
+            raise AncinetError(
+                f"this model's feedback has rows of {width}, not {feedback.rows.dtype} {feedback.rows.shape}"
+            )
 
     def payload_bits(self, bits: int | None) -> int | None:
         """The length of the payloads that a budget of `bits` gives."""

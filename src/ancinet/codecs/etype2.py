@@ -70,7 +70,10 @@ def read_report(book: Codebook, payloads: np.ndarray) -> Report:
     strongest = (kept.cumsum(axis=1) > fields[:, end, None]).argmax(axis=1)
     np.put_along_axis(coefficients, _others(kept, strongest, most), fields[:, end + 2 :], axis=1)
     chosen_taps = np.pad(_unrank(fields[:, 2], book.subbands - 1, taps - 1) + 1, ((0, 0), (1, 0)))
-    chosen_beams, reference = _unrank(fields[:, 1], book.columns * book.rows, beams), fields[:, end + 1].clip(max=REFERENCES - 1)
+    chosen_beams, reference = (
+        _unrank(fields[:, 1], book.columns * book.rows, beams),
+        fields[:, end + 1].clip(max=REFERENCES - 1),
+    )
     return Report(fields[:, 0], chosen_beams, chosen_taps, kept, strongest, reference, *np.divmod(coefficients, PHASES))
 
 
@@ -91,7 +94,9 @@ class EType2Codec(Codec):
         self.combination = combination
         books = [Codebook(columns, rows, subbands, number) for number in usable]
         self.books = {sum(field_widths(book)): book for book in reversed(books)}
-        self.offered = [bits for book in books if combination in (None, book.combination) and (bits := sum(field_widths(book)))]
+        self.offered = [
+            bits for book in books if combination in (None, book.combination) and (bits := sum(field_widths(book)))
+        ]
         self.min_bits = min(self.offered)
         usual = [bits for bits in self.offered if self.books[bits].combination <= DEFAULT_COMBINATION]
         self.default_bits = (usual or self.offered)[0]

@@ -81,7 +81,9 @@ class Codebook:
         halves = unit_vectors(precoders).reshape(count, 1, 2 * self.subbands, self.columns * self.rows)
         projections = (halves @ self.bases.conj().swapaxes(1, 2)).reshape(count * rotations, *halves.shape[2:])
         beams = np.sort(np.argsort(-np.square(np.abs(projections)).sum(axis=1))[:, :beam_count])
-        values = np.take_along_axis(projections, beams[:, None], axis=2).reshape(len(beams), self.subbands, 2 * beam_count)
+        values = np.take_along_axis(projections, beams[:, None], axis=2).reshape(
+            len(beams), self.subbands, 2 * beam_count
+        )
         powers, rotation = np.square(np.abs(values)), np.tile(np.arange(rotations), count)
         anchors = values[np.arange(len(values)), :, powers.sum(axis=1).argmax(axis=1)]
         best, scores = self._align(values, np.exp(-1j * np.angle(anchors)), rotation, beams)
@@ -97,7 +99,9 @@ class Codebook:
         winners = scores.reshape(count, rotations).argmax(axis=1) + rotations * np.arange(count)
         return Report(*(field[winners] for field in best))
 
-    def _align(self, values: np.ndarray, weights: np.ndarray, rotation: np.ndarray, beams: np.ndarray) -> tuple[Report, np.ndarray]:
+    def _align(
+        self, values: np.ndarray, weights: np.ndarray, rotation: np.ndarray, beams: np.ndarray
+    ) -> tuple[Report, np.ndarray]:
         best, best_scores = None, np.full(len(values), -1.0)
         for _ in range(ALIGNMENTS):
             report = self._quantise(values * weights[:, :, None], rotation, beams)
@@ -111,7 +115,7 @@ class Codebook:
 
     def _exact_weights(self, values: np.ndarray) -> np.ndarray:
         """For each number of taps, the weights of the subbands that leave the least energy outside some such set."""
-        gram, found = values.conj() @ values.T, []
+        gram, found = values.conj() @ values.T, list[np.ndarray]()
         for size in range(1, self.sizes[1] + 1):
             delays = self._delays(_tap_sets(self.subbands, size))
             outside = np.eye(self.subbands) - delays @ delays.conj().swapaxes(1, 2) / self.subbands
@@ -149,7 +153,10 @@ def _bases(columns: int, rows: int) -> np.ndarray:
 
     def along(size: int) -> list[np.ndarray]:
         shifts = np.arange(OVERSAMPLING if size > 1 else 1) / OVERSAMPLING
-        return [np.exp(2j * np.pi * np.outer(np.arange(size) + shift, np.arange(size)) / size) / size**0.5 for shift in shifts]
+        return [
+            np.exp(2j * np.pi * np.outer(np.arange(size) + shift, np.arange(size)) / size) / size**0.5
+            for shift in shifts
+        ]
 
     return np.array([np.kron(across, up) for across in along(columns) for up in along(rows)], np.complex64)
 
@@ -158,4 +165,6 @@ def _bases(columns: int, rows: int) -> np.ndarray:
 def _tap_sets(subbands: int, size: int) -> np.ndarray:
     """The sets of taps that differ by more than a cyclic shift."""
     sets = ((0, *rest) for rest in combinations(range(1, subbands), size - 1))
-    return np.array(sorted({min(tuple(sorted((tap - shift) % subbands for tap in taps)) for shift in taps) for taps in sets}))
+    return np.array(
+        sorted({min(tuple(sorted((tap - shift) % subbands for tap in taps)) for shift in taps) for taps in sets})
+    )

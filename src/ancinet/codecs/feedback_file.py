@@ -62,7 +62,11 @@ class FeedbackFile:
             raise AncinetError(f"{path} has format version {version}, and this release reads {VERSION}")
         self.bits, self.decoder = None if self.kind == FLOATS else self.size, decoder.hex()
         self.row_bytes = payload_bytes(self.bits) if self.bits else 4 * self.size
-        fits = self.count * LENGTH.size <= self.body_bytes if self.kind == TRIMMED else self.count * self.row_bytes == self.body_bytes
+        fits = (
+            self.count * LENGTH.size <= self.body_bytes
+            if self.kind == TRIMMED
+            else self.count * self.row_bytes == self.body_bytes
+        )
         if not fits or self.kind > TRIMMED or not self.size or (self.bits or 0) > MAX_BITS:
             raise AncinetError(f"{path} is not valid: its header does not describe its contents")
 
@@ -77,7 +81,13 @@ class FeedbackFile:
                 else:
                     body = file.read(count * self.row_bytes)
                 table = np.frombuffer(bytearray(body), np.uint8).reshape(count, self.row_bytes)
-                yield Feedback(table if self.bits else table.view("<f4"), self.decoder, self.bits, self.window_start, self.kind == TRIMMED)
+                yield Feedback(
+                    table if self.bits else table.view("<f4"),
+                    self.decoder,
+                    self.bits,
+                    self.window_start,
+                    self.kind == TRIMMED,
+                )
 
     def _padded_payload(self, file: BinaryIO) -> bytes:
         (length,) = LENGTH.unpack(file.read(LENGTH.size))

@@ -94,7 +94,8 @@ class NeuralCodec(VectorCodec):
         if self.record.get("white_noise", False):
             # A correction larger than the noise is mostly the network's own error, so it is shrunk.
             noise = NOISE_MARGIN * estimate_noise_power(scaled) * self.shape[0] * self.shape[1]
-            correction = scaling.multiply(correction, np.minimum(1, noise / np.maximum(energies(correction), 1e-30)))
+            trust = np.minimum(1, noise / np.maximum(energies(correction), 1e-30)) ** 2
+            correction = scaling.multiply(correction, trust)
         return scaling.multiply(scaled + correction, scales)
 
     def costs(self) -> tuple[Cost, Cost]:
@@ -111,13 +112,19 @@ class NeuralCodec(VectorCodec):
         return [self.decoder_name]
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        settings = {"size": self.codeword_size, "decoder": self.decoder_name} | ({"class": self.class_name} if self.class_name else {})
+        settings = {"size": self.codeword_size, "decoder": self.decoder_name} | (
+            {"class": self.class_name} if self.class_name else {}
+        )
         return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
 
     @classmethod
-    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors, network: Any = None) -> Self:
+    def from_state(
+        cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors, network: Any = None
+    ) -> Self:
         if CUSTOM in (name, settings["decoder"]) and network is None:
-            raise AncinetError(f"this model was trained on your own class {settings.get('class', '')!r}: name it with --network")
+            raise AncinetError(
+                f"this model was trained on your own class {settings.get('class', '')!r}: name it with --network"
+            )
         quantiser = Quantiser(**under("quantiser", tensors))
         if quantiser.size != settings["size"]:
             raise AncinetError("the model's quantiser does not fit its codewords")

@@ -104,8 +104,12 @@ class Quantiser:
         mean = codewords.mean(axis=0, dtype=np.float64).astype(np.float32)
         axes, variances = _fit_classes((codewords - mean).astype(np.float32), rng)
         gain = max(variances.max(), 1e-30) ** -0.5
-        spreads = np.log2(np.maximum(variances * gain**2, 1e-12) / kernels.LARGEST_STEP**2) * kernels.STEPS_PER_OCTAVE / 2
-        return cls(mean, np.float32([gain]), axes.astype(np.float16), np.rint(spreads).astype(np.int32), _tables())
+        spreads = (
+            np.log2(np.maximum(variances * gain**2, 1e-12) / kernels.LARGEST_STEP**2) * kernels.STEPS_PER_OCTAVE / 2
+        )
+        return cls(
+            mean, np.array([gain], np.float32), axes.astype(np.float16), np.rint(spreads).astype(np.int32), _tables()
+        )
 
 
 def _tables() -> np.ndarray:

@@ -9,7 +9,7 @@ from ancinet.core.jit import inner, kernel
 STEPS = 256
 STEPS_PER_OCTAVE = 16
 STEPS_PER_TABLE = 4
-LARGEST_STEP = 4.0  # step 0; codewords are normalised so that their widest coordinate has a spread of 1
+LARGEST_STEP = 16.0  # over the widest coordinate's spread. Step 0 then codes nothing, so it always fits
 NARROWEST = -4 * STEPS_PER_OCTAVE  # the spread of table 0, in steps of the grid
 RATE_WEIGHT = 0.13  # squared steps of error that one bit is worth
 
@@ -35,7 +35,9 @@ def _bucket(magnitude: int) -> int:
 
 
 @inner
-def _syntax(coder: Coder, header: np.ndarray, levels: np.ndarray, scales: int, spreads: np.ndarray, tables: np.ndarray) -> None:
+def _syntax(
+    coder: Coder, header: np.ndarray, levels: np.ndarray, scales: int, spreads: np.ndarray, tables: np.ndarray
+) -> None:
     header[0] = rc.uniform(coder, header[0], scales)
     header[1] = rc.uniform(coder, header[1], len(spreads))
     header[2] = rc.uniform(coder, header[2], STEPS)
@@ -71,7 +73,12 @@ def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarr
 
 @kernel
 def pack(
-    values: np.ndarray, headers: np.ndarray, sizes: tuple[int, int], model: tuple[np.ndarray, ...], lengths: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    headers: np.ndarray,
+    sizes: tuple[int, int],
+    model: tuple[np.ndarray, ...],
+    lengths: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Write each row of `values` at the finest step that fits. `sizes` is the budget and the number of scales."""
     (bits, scales), (spreads, tables) = sizes, model
@@ -83,9 +90,7 @@ def pack(
             middle = (step + too_fine) // 2
             fits = _round(values[sample], middle, spreads[header[1]], lengths, levels) <= room
             step, too_fine = (middle, too_fine) if fits else (step, middle)
-        if _round(values[sample], step, spreads[header[1]], lengths, levels) > room:
-            header[0] = 0  # far outside what was trained on: send silence, which always fits
-            levels[:] = 0
+        _round(values[sample], step, spreads[header[1]], lengths, levels)
         header[2] = step
         coder = rc.start(rc.WRITE, out[sample])
         _syntax(coder, header, levels, scales, spreads, tables)
@@ -93,6 +98,8 @@ def pack(
 
 
 @kernel
-def unpack(payloads: np.ndarray, scales: int, model: tuple[np.ndarray, ...], headers: np.ndarray, levels: np.ndarray) -> None:
+def unpack(
+    payloads: np.ndarray, scales: int, model: tuple[np.ndarray, ...], headers: np.ndarray, levels: np.ndarray
+) -> None:
     for sample in range(len(payloads)):
         _syntax(rc.start(rc.READ, payloads[sample]), headers[sample], levels[sample], scales, model[0], model[1])

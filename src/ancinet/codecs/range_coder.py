@@ -19,7 +19,6 @@ _WINDOW = 56
 Coder = tuple[np.ndarray, np.ndarray]  # the state and the payload's bytes
 
 
-
 def cumulative(weights: np.ndarray) -> np.ndarray:
     """Tables for `symbol` from weights along the last axis. No symbol is impossible."""
     counts = 1 + np.floor(weights / weights.sum(axis=-1, keepdims=True) * TABLE_TOTAL).astype(np.int32)

@@ -21,7 +21,9 @@ def divide(samples: Channels, scales: np.ndarray) -> Channels:
 
 
 def multiply(samples: Channels, scales: np.ndarray) -> Channels:
-    return (np.ascontiguousarray(samples).view(np.float32) * scales.astype(np.float32)[:, None, None]).view(np.complex64)
+    return (np.ascontiguousarray(samples).view(np.float32) * scales.astype(np.float32)[:, None, None]).view(
+        np.complex64
+    )
 
 
 def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:

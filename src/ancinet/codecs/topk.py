@@ -77,7 +77,9 @@ class TopKCodec(Codec):
             fields = unpack_fields(rows[chosen == index], widths)
             parts = (fields[:, 2 + count :] - 2 ** (precision - 1)) * _step(precision)
             scales = scaling.scale_values(fields[:, 1], SCALE_BITS)
-            channels[chosen == index] = self._place(fields[:, 2 : 2 + count], parts[:, ::2] + 1j * parts[:, 1::2], scales)
+            channels[chosen == index] = self._place(
+                fields[:, 2 : 2 + count], parts[:, ::2] + 1j * parts[:, 1::2], scales
+            )
         return channels
 
     def _place(self, positions: np.ndarray, values: np.ndarray, scales: np.ndarray) -> Channels:

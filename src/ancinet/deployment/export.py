@@ -66,7 +66,9 @@ def export(
             quantise(scratch / FILES[0], inputs)
         np.savez(scratch / FILES[2], allow_pickle=False, **codec.quantiser.tensors())
         shutil.copyfile(Path(__file__).with_name("payload.py"), scratch / FILES[3])
-        np.savez(scratch / FILES[4], allow_pickle=False, **_test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS]))
+        np.savez(
+            scratch / FILES[4], allow_pickle=False, **_test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS])
+        )
         for path in paths:
             write_bytes(path, (scratch / path.name).read_bytes(), force)
     return paths
@@ -96,6 +98,14 @@ def _test_vectors(codec: Any, folder: Path, clean: Channels, noisy: Channels) ->
     codewords, scales = _run(folder / FILES[0], {"channel": _planes(noisy)})
     (recovered,) = _run(folder / FILES[1], {"codeword": codewords, "scale": scales})
     payloads = codec.quantiser.pack(codewords, scales, VECTOR_BITS)
-    unpacked = dict(zip(("unpacked_codeword", "unpacked_scale"), codec.quantiser.unpack(payloads, VECTOR_BITS), strict=True))
-    floats = {"clean": _planes(clean), "noisy": _planes(noisy), "codeword": codewords, "scale": scales, "recovered": recovered}
+    unpacked = dict(
+        zip(("unpacked_codeword", "unpacked_scale"), codec.quantiser.unpack(payloads, VECTOR_BITS), strict=True)
+    )
+    floats = {
+        "clean": _planes(clean),
+        "noisy": _planes(noisy),
+        "codeword": codewords,
+        "scale": scales,
+        "recovered": recovered,
+    }
     return floats | {"bits": np.array(VECTOR_BITS), "payload": payloads} | unpacked

@@ -21,7 +21,11 @@ class Handset(nn.Module):
 
     def forward(self, channel: Tensor) -> tuple[Tensor, Tensor]:
         largest = channel.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=TINY)  # squares of tiny gains underflow
-        scale = largest * HEADROOM * (channel / largest).square().sum(dim=3, keepdim=True).amax(dim=(1, 2), keepdim=True).sqrt()
+        scale = (
+            largest
+            * HEADROOM
+            * (channel / largest).square().sum(dim=3, keepdim=True).amax(dim=(1, 2), keepdim=True).sqrt()
+        )
         return self.network((channel / scale.clamp(min=TINY)).permute(0, 3, 1, 2)), scale.flatten()
 
 

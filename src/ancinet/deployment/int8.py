@@ -25,6 +25,8 @@ def quantise(path: Path, inputs: dict[str, np.ndarray]) -> None:
     logging.disable(logging.WARNING)  # ONNX Runtime gives advice through the root logger
     try:
         options = {"OpTypesToExcludeOutputQuantization": PRODUCTS}
-        quantization.quantize_static(path, path, _Calibration(inputs), op_types_to_quantize=PRODUCTS, per_channel=True, extra_options=options)
+        quantization.quantize_static(
+            path, path, _Calibration(inputs), op_types_to_quantize=PRODUCTS, per_channel=True, extra_options=options
+        )
     finally:
         logging.disable(logging.NOTSET)

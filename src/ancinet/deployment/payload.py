@@ -42,8 +42,12 @@ class PayloadCoder:
 
     def __init__(self, path: Any, bits: int) -> None:
         with np.load(path) as file:
-            self.mean, self.gain, self.spreads, self.tables = (file[name] for name in ("mean", "gain", "spreads", "tables"))
-            self.axes = file["axes"].astype(np.float32) if len(file["axes"]) else np.eye(len(self.mean), dtype=np.float32)[None]
+            self.mean, self.gain, self.spreads, self.tables = (
+                file[name] for name in ("mean", "gain", "spreads", "tables")
+            )
+            self.axes = (
+                file["axes"].astype(np.float32) if len(file["axes"]) else np.eye(len(self.mean), dtype=np.float32)[None]
+            )
         self.bits, self.scale_bits = bits, min(9 + bits // 128, 16)
 
     def _syntax(self, coder: _Coder, header: list[int], levels: np.ndarray) -> None:
@@ -79,4 +83,4 @@ class PayloadCoder:
 
 
 def _step_size(step: Any) -> Any:
-    return 4 * 2.0 ** (-step / 16)
+    return 16 * 2.0 ** (-step / 16)

@@ -86,7 +86,9 @@ def score_figure(scores: Sequence[Score]) -> Figure:
     """A panel for each kind of score: against bits if several budgets were swept, and otherwise against CNR."""
     swept = any(a.model == b.model and a.bits and b.bits and a.bits != b.bits for a in scores for b in scores)
     swept = swept or all(score.cnr_db in (None, math.inf) for score in scores)
-    fields = [name for name in ("nmse_db", "sgcs", "rate", "sum_rate") if any(getattr(s, name) is not None for s in scores)]
+    fields = [
+        name for name in ("nmse_db", "sgcs", "rate", "sum_rate") if any(getattr(s, name) is not None for s in scores)
+    ]
     figure, all_axes = panels(len(fields))
     for axes, name in zip(all_axes, fields, strict=True):
         draw_scores(axes, scores, "bits" if swept else "cnr_db", name)
@@ -97,7 +99,9 @@ def _draw_channels(figure: Any, channels: Mapping[str, np.ndarray], peak: float 
     all_axes = figure.subplots(1, len(channels), sharey=True, squeeze=False)[0]
     for axes, (title, channel) in zip(all_axes, channels.items(), strict=True):
         magnitude = np.abs(channel).astype(np.float64)
-        image = axes.imshow(2 * decibels(magnitude / (peak or magnitude.max() or 1)), vmin=FLOOR_DB, vmax=0, aspect="auto")
+        image = axes.imshow(
+            2 * decibels(magnitude / (peak or magnitude.max() or 1)), vmin=FLOOR_DB, vmax=0, aspect="auto"
+        )
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("angle")
     all_axes[0].set_ylabel("delay")
@@ -114,7 +118,7 @@ def channel_figure(channels: Mapping[str, np.ndarray]) -> Figure:
 def data_figure(channels: np.ndarray) -> Figure:
     """The first samples, and the mean delay and angle profiles of all."""
     figure = Figure((11, 6), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
     _draw_channels(top, {f"sample {index}": channel for index, channel in enumerate(channels[:4])}, None)
     for axis, (axes, name) in enumerate(zip(bottom.subplots(1, 2), ("delay", "angle"), strict=True), start=1):
         axes.plot(np.maximum(decibels(power_profile(channels, axis)), -80), "k.-")

@@ -61,7 +61,9 @@ def evaluate(
     The options are those of `ancinet evaluate`. There is a `Score` for each model, CNR and budget, and one for the
     noisy input at each CNR.
     """
-    codecs = {label: load(model, network, array=array, combination=combination) for label, model in _labelled(models).items()}
+    codecs = {
+        label: load(model, network, array=array, combination=combination) for label, model in _labelled(models).items()
+    }
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and cnr is not None:
@@ -74,7 +76,7 @@ def evaluate(
     reading = Reading(key, axes, delay_rows, precoders=precoders or bool(precoder_codecs))
     reading = first.reading(reading) if first else reading
     count = check_count(TEST_SAMPLES if samples is None else samples)
-    source = open_source(data, reading, Stream.of(seed, Purpose.TEST), count, first and first.shape[1])
+    source = open_source(data, reading, Stream.of(seed, Purpose.TEST), count, first.shape[1] if first else None)
     group = source.receivers if reading.precoders else 1
     codecs = {label: codec.for_source(source, reading.precoders) for label, codec in codecs.items()}
     subbands = next((codec.shape[0] for codec in codecs.values() if codec.task == "precoder"), SUBBANDS)
@@ -124,7 +126,9 @@ class _Sweep:
     measures: dict[Row, list[Measures]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, label: str, cnr_db: float | None, bits: int | None, measures: Measures) -> None:
-        self.measures[label, cnr_db, bits].append({name: values.astype(np.float32) for name, values in measures.items()})
+        self.measures[label, cnr_db, bits].append(
+            {name: values.astype(np.float32) for name, values in measures.items()}
+        )
 
     def score(self, task: ChannelTask | PrecoderTask, cnr_db: float | None, noisy: Channels) -> None:
         if cnr_db != np.inf:
@@ -154,7 +158,9 @@ def _labelled(models: Any) -> Mapping[str, Any]:
     if isinstance(models, Mapping):
         return models
     models = [models] if isinstance(models, str | os.PathLike | Codec) else list(models)
-    names = [model.name if isinstance(model, Codec) else Path(model).name.removesuffix(".safetensors") for model in models]
+    names = [
+        model.name if isinstance(model, Codec) else Path(model).name.removesuffix(".safetensors") for model in models
+    ]
     counts, labelled = Counter(names), {}
     for index, (name, model) in enumerate(zip(names, models, strict=True)):
         longer = f"{name} {index + 1}" if isinstance(model, Codec) else str(model)

@@ -19,7 +19,9 @@ class Table:
 
     def csv(self) -> str:
         out = io.StringIO()
-        csv.writer(out, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in [self.header, *self.rows])
+        csv.writer(out, lineterminator="\n").writerows(
+            [_inert(cell) for cell in row] for row in [self.header, *self.rows]
+        )
         return out.getvalue()
 
     def latex(self) -> str:
@@ -67,7 +69,9 @@ _COLUMNS: dict[str, Callable[[Score], str | None]] = {
     "CNR dB": lambda s: None if s.cnr_db is None else f"{s.cnr_db:g}",
     "feedback": lambda s: f"{s.bits} bits" if s.bits else f"{s.codeword_size} floats" if s.codeword_size else None,
     "NMSE dB": lambda s: _margin(s.nmse_db, s.nmse_high_db, 2),
-    "5 / 50 / 95%": lambda s: None if s.nmse_db is None else f"{s.nmse_p5_db:.1f} / {s.nmse_p50_db:.1f} / {s.nmse_p95_db:.1f}",
+    "5 / 50 / 95%": lambda s: (
+        None if s.nmse_db is None else f"{s.nmse_p5_db:.1f} / {s.nmse_p50_db:.1f} / {s.nmse_p95_db:.1f}"
+    ),
     "ρ": lambda s: _number(s.rho, 3),
     "SGCS": lambda s: _margin(s.sgcs, s.sgcs_high, 3),
     "rate": lambda s: _number(s.rate, 2),
@@ -89,10 +93,16 @@ def full_table(scores: Sequence[Score]) -> Table:
 
 
 def pivot(
-    scores: Sequence[Score], corner: str, row: Callable[[Score], str], column: Callable[[Score], str], value: str = "nmse_db"
+    scores: Sequence[Score],
+    corner: str,
+    row: Callable[[Score], str],
+    column: Callable[[Score], str],
+    value: str = "nmse_db",
 ) -> Table:
     """One field of the scores, by two of their properties."""
-    cells = {(row(score), column(score)): _number(getattr(score, value), 3 if value == "sgcs" else 2) for score in scores}
+    cells = {
+        (row(score), column(score)): _number(getattr(score, value), 3 if value == "sgcs" else 2) for score in scores
+    }
     rows, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells, strict=True))
     return Table([corner, *columns], [[name, *(cells.get((name, each)) or "" for each in columns)] for name in rows])
 

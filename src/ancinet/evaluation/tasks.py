@@ -74,6 +74,8 @@ class PrecoderTask:
 
     def _measure(self, precoders: Channels) -> Measures:
         beams = unit_vectors(precoders), self.clean
-        gains, best = (np.square(np.abs(self.responses @ w[..., None]), dtype=np.float64).sum(axis=(2, 3)) for w in beams)
+        gains, best = (
+            np.square(np.abs(self.responses @ w[..., None]), dtype=np.float64).sum(axis=(2, 3)) for w in beams
+        )
         rates = metrics.beamforming_rates(gains / best.mean(axis=1, keepdims=True))
         return {"sgcs": np.square(metrics.cosines(precoders, self.clean)).mean(axis=1), "rate": rates}

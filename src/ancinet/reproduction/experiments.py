@@ -45,8 +45,12 @@ def _by_cnr(study: Study, entries: list[Entry]) -> Result:
 
 def _channel(study: Study, entries: list[Entry]) -> Result:
     settings = study.settings
-    source = open_source(settings.test or settings.train, Reading(**settings.reading), Stream.of(settings.seed, Purpose.TEST), 3)
-    return Result(figures.channel_figure({f"test channel {n}": h for n, h in enumerate(source.read(0, min(len(source), 3)))}))
+    source = open_source(
+        settings.test or settings.train, Reading(**settings.reading), Stream.of(settings.seed, Purpose.TEST), 3
+    )
+    return Result(
+        figures.channel_figure({f"test channel {n}": h for n, h in enumerate(source.read(0, min(len(source), 3)))})
+    )
 
 
 def _parameters(study: Study, entries: list[Entry]) -> Result:
@@ -54,8 +58,12 @@ def _parameters(study: Study, entries: list[Entry]) -> Result:
     for entry in entries:
         handset, station = study.model(entry).costs()
         total = f"{handset.parameters + station.parameters:,}"
-        rows.append([entry.label, f"1/{entry.ratio}", total, count(handset.multiply_adds), count(station.multiply_adds)])
-    return Result(table=Table(["model", "ratio", "parameters", "handset multiply-adds", "base station multiply-adds"], rows))
+        rows.append(
+            [entry.label, f"1/{entry.ratio}", total, count(handset.multiply_adds), count(station.multiply_adds)]
+        )
+    return Result(
+        table=Table(["model", "ratio", "parameters", "handset multiply-adds", "base station multiply-adds"], rows)
+    )
 
 
 def _loss_curves(study: Study, entries: list[Entry]) -> Result:
@@ -66,10 +74,15 @@ def _loss_curves(study: Study, entries: list[Entry]) -> Result:
         for stage in dict.fromkeys(point["stage"] for point in history):
             points = [point for point in history if point["stage"] == stage and point["training_nmse_db"] is not None]
             for part in "training", "validation":
-                curves[f"{stage}, {part}"] = [before + p["epoch"] for p in points], [p[f"{part}_nmse_db"] for p in points]
+                curves[f"{stage}, {part}"] = (
+                    [before + p["epoch"] for p in points],
+                    [p[f"{part}_nmse_db"] for p in points],
+                )
             best, last = min(points, key=lambda point: point["validation_nmse_db"]), points[-1]
             values = best["validation_nmse_db"], last["validation_nmse_db"], last["training_nmse_db"]
-            rows.append([entry.label, stage, f"{best['epoch']:.0f} of {last['epoch']:.0f}", *(f"{v:.2f}" for v in values)])
+            rows.append(
+                [entry.label, stage, f"{best['epoch']:.0f} of {last['epoch']:.0f}", *(f"{v:.2f}" for v in values)]
+            )
             before += last["epoch"]
         figures.draw_curves(axes, curves, "epoch", "NMSE (dB)")
         axes.set_title(entry.label, fontsize=10)
@@ -92,18 +105,26 @@ def _by_noise(study: Study, entries: list[Entry]) -> Result:
 def _by_bits(study: Study, entries: list[Entry]) -> Result:
     scores = study.score(entries, cnr=TRAINING_CNR_DB, bits=study.budget.bits, rate=True)
     coded = [score for score in scores if score.bits]
-    return Result(figures.score_figure(scores), pivot(coded, "NMSE (dB)", lambda s: s.model, lambda s: f"{s.bits} bits"), scores)
+    return Result(
+        figures.score_figure(scores), pivot(coded, "NMSE (dB)", lambda s: s.model, lambda s: f"{s.bits} bits"), scores
+    )
 
 
 def _precoders(study: Study, entries: list[Entry]) -> Result:
     if find_spec("sionna") is None or study.settings.budget == "smoke":
         return Result(note="Left out: it needs Sionna (pip install 'ancinet[3gpp]'), and a budget above smoke.")
     (figure, all_axes), scores = figures.panels(2), []
-    options = {"cnr": ["inf", PRECODER_CNR_DB], "bits": ETYPE2_BITS, "samples": min(study.budget.test_samples // 2, 2000)}
+    options = {
+        "cnr": ["inf", PRECODER_CNR_DB],
+        "bits": ETYPE2_BITS,
+        "samples": min(study.budget.test_samples // 2, 2000),
+    }
     for axes, scenario in zip(all_axes, ("uma", "umi"), strict=True):
         found = evaluate({"paths": "precoder-uma", "eType II": "etype2"}, scenario, seed=study.settings.seed, **options)  # type: ignore[arg-type]
         found = [score for score in found if score.model not in (NOISY_INPUT, PERFECT)]
-        named = [replace(s, model=f"{s.model}, {f'CNR {s.cnr_db:g} dB' if s.noise else 'clean'}", cnr_db=None) for s in found]
+        named = [
+            replace(s, model=f"{s.model}, {f'CNR {s.cnr_db:g} dB' if s.noise else 'clean'}", cnr_db=None) for s in found
+        ]
         figures.draw_scores(axes, named, "bits", "sgcs")
         axes.set_title(scenario, fontsize=10)
         scores += [replace(score, model=f"{scenario}: {score.model}") for score in named]
@@ -139,13 +160,49 @@ def experiments(study: Study) -> list[Experiment]:
     counted = [entry.called(entry.label.split(",")[0]) for entry in [*by_ratio, *rivals[1:]]]
     return [
         Experiment("fig3", "Fig. 3: channels", "Magnitudes in the angular-delay domain.", [], _channel),
-        Experiment("table1", "Table I: parameters", "Trainable parameters, and multiply-adds for one sample.", counted, _parameters),
-        Experiment("fig4", "Fig. 4: NMSE against CNR", "Ratio 1/4. Every model is trained at CNR 10 dB.", at_quarter, _by_cnr),
-        Experiment("fig5", "Fig. 5: loss by epoch", "Ratio 1/4, on a fixed training set whose noise is drawn once.", curves, _loss_curves),
-        Experiment("table2", "Table II: NMSE by ratio and CNR", "Every model is trained at CNR 10 dB.", by_ratio, _by_ratio),
-        Experiment("noise", "Noise of another kind", "Ratio 1/4 at CNR 10 dB, trained on Gaussian noise.", at_quarter[:-1], _by_noise),
+        Experiment(
+            "table1",
+            "Table I: parameters",
+            "Trainable parameters, and multiply-adds for one sample.",
+            counted,
+            _parameters,
+        ),
+        Experiment(
+            "fig4", "Fig. 4: NMSE against CNR", "Ratio 1/4. Every model is trained at CNR 10 dB.", at_quarter, _by_cnr
+        ),
+        Experiment(
+            "fig5",
+            "Fig. 5: loss by epoch",
+            "Ratio 1/4, on a fixed training set whose noise is drawn once.",
+            curves,
+            _loss_curves,
+        ),
+        Experiment(
+            "table2", "Table II: NMSE by ratio and CNR", "Every model is trained at CNR 10 dB.", by_ratio, _by_ratio
+        ),
+        Experiment(
+            "noise",
+            "Noise of another kind",
+            "Ratio 1/4 at CNR 10 dB, trained on Gaussian noise.",
+            at_quarter[:-1],
+            _by_noise,
+        ),
         Experiment("training-cnr", "One CNR against a range", "Ratio 1/4.", training_cnrs, _by_cnr),
-        Experiment("ablations", "The denoiser and the Anci-block", "Ratio 1/16, trained at CNR 10 dB.", ablations, _by_cnr),
-        Experiment("rate-distortion", "NMSE and rate against bits", "CNR 10 dB. The scale is inside the budget.", in_bits, _by_bits),
-        Experiment("precoders", "Precoders against eType II", "TR 38.901 v16.1, with the shipped model trained on uma.", [], _precoders),
+        Experiment(
+            "ablations", "The denoiser and the Anci-block", "Ratio 1/16, trained at CNR 10 dB.", ablations, _by_cnr
+        ),
+        Experiment(
+            "rate-distortion",
+            "NMSE and rate against bits",
+            "CNR 10 dB. The scale is inside the budget.",
+            in_bits,
+            _by_bits,
+        ),
+        Experiment(
+            "precoders",
+            "Precoders against eType II",
+            "TR 38.901 v16.1, with the shipped model trained on uma.",
+            [],
+            _precoders,
+        ),
     ]

@@ -23,10 +23,21 @@ def table_html(table: Table, is_text: bool = False) -> str:
 
 
 def section_html(title: str, caption: str, picture: bytes | None, *tables: str) -> str:
-    image = f'<img alt="{escape(title)}" src="data:image/png;base64,{base64.b64encode(picture).decode()}">' if picture else ""
+    image = (
+        f'<img alt="{escape(title)}" src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
+        if picture
+        else ""
+    )
     return f"<section><h2>{escape(title)}</h2>\n<p>{escape(caption)}</p>\n{image}\n{''.join(tables)}</section>"
 
 
 def page_html(introduction: str, sections: list[str]) -> str:
-    head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>AnciNet, reproduced</title><style>{STYLE}</style>'
-    return "\n".join([head, f"<h1>AnciNet, reproduced</h1><p>{escape(introduction)}</p>", *sections, "</html>\n"])
+    head = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>AnciNet, reproduced</title>'
+    return "\n".join(
+        [
+            head,
+            f"<style>{STYLE}</style><h1>AnciNet, reproduced</h1><p>{escape(introduction)}</p>",
+            *sections,
+            "</html>\n",
+        ]
+    )

@@ -30,7 +30,9 @@ from ancinet.training.train import train
 log = logging.getLogger("ancinet")
 
 
-def reproduce(folder: PathLike, settings: Settings, force: bool = False, on_progress: Callable[[float, str], None] | None = None) -> Path:
+def reproduce(
+    folder: PathLike, settings: Settings, force: bool = False, on_progress: Callable[[float, str], None] | None = None
+) -> Path:
     """Fill `folder`, and return the path of its report. Models that are already there are not trained again."""
     _check_inputs(settings)
     update = on_progress or (lambda done, text: None)
@@ -63,7 +65,9 @@ def _check_inputs(settings: Settings) -> None:
     names = filter(None, (settings.train, settings.val, settings.test))
     shapes = {name: open_source(name, Reading(**settings.reading), Stream.of(0), 1).shape for name in names}
     if len(set(shapes.values())) > 1:
-        raise AncinetError("the samples differ in shape: " + ", ".join(f"{n} has {describe_shape(s)}" for n, s in shapes.items()))
+        raise AncinetError(
+            "the samples differ in shape: " + ", ".join(f"{n} has {describe_shape(s)}" for n, s in shapes.items())
+        )
     network_class(settings.network)
 
 
@@ -76,7 +80,9 @@ def _claim(root: Path, settings: Settings, force: bool) -> None:
     marker, models = root / "settings.json", root / "models"
     if not (marker.exists() and marker.read_text() == json.dumps(wanted)):
         if any(root.iterdir()) and not force:
-            raise AncinetError(f"{root} holds other files, or a run with other settings: pick another folder, or pass --force")
+            raise AncinetError(
+                f"{root} holds other files, or a run with other settings: pick another folder, or pass --force"
+            )
         study = Study(settings, models, lambda entry, progress: None)
         for entry in (entry for experiment in experiments(study) for entry in experiment.entries):
             for stale in study.path(entry), Path(f"{study.path(entry)}.checkpoint"):
@@ -92,8 +98,9 @@ def _estimate(study: Study, entries: list[Entry]) -> str:
         return f"{max(1, round(1.15 * len(networks) * (study.budget.minutes or 0)))} minutes"
     # The paper's recipe counts epochs, so a few of its batches are timed.
     times: list[float] = []
-    brief = networks[0] | {"codec": "ancinet-no-denoiser", "end_to_end": False, "samples": 1000, "epochs": 3, "val": None}
-    train(study.settings.train, on_progress=lambda _: times.append(time.monotonic()), **brief | {"recipe": replace(PAPER, validation_samples=8)})
+    brief: dict[str, Any] = networks[0] | {"codec": "ancinet-no-denoiser", "samples": 1000, "epochs": 3, "val": None}
+    brief["recipe"] = replace(PAPER, validation_samples=8)
+    train(study.settings.train, on_progress=lambda _: times.append(time.monotonic()), **brief)
     batches = len(networks) * 2 * study.budget.curve_epochs * study.budget.curve_samples / 1000
     return f"{(times[-1] - times[0]) / (len(times) - 1) * batches / 3600:,.0f} hours on this machine"
 
@@ -115,20 +122,38 @@ def _write(root: Path, experiment: Experiment, result: Result) -> str:
 
 def _introduction(study: Study) -> str:
     settings, minutes = study.settings, study.budget.minutes
-    data = f"generated {settings.train} channels, not the public data set" if settings.train in SCENARIOS else Path(settings.train).name
-    budget = f"{minutes:g} minutes of the fast recipe, not the paper's" if minutes else "the paper's recipe, with 2,000 epochs in all"
+    data = (
+        f"generated {settings.train} channels, not the public data set"
+        if settings.train in SCENARIOS
+        else Path(settings.train).name
+    )
+    budget = (
+        f"{minutes:g} minutes of the fast recipe, not the paper's"
+        if minutes
+        else "the paper's recipe, with 2,000 epochs in all"
+    )
     return f"Trained on {data}. Every network had {budget}. Scores are from noisy input, against the clean channel."
 
 
 def _provenance(study: Study, entries: list[Entry]) -> str:
     settings = study.settings
     facts = [[name, Path(str(value)).name] for name, value in asdict(settings).items() if value is not None]
-    facts += [["test samples", f"up to {study.budget.test_samples}"], ["device", f"{best_device().type}, {thread_count()} threads"]]
-    facts += [["python", platform.python_version()], *([name, version(name)] for name in ("ancinet", "torch", "numpy", "numba"))]
+    facts += [
+        ["test samples", f"up to {study.budget.test_samples}"],
+        ["device", f"{best_device().type}, {thread_count()} threads"],
+    ]
+    facts += [
+        ["python", platform.python_version()],
+        *([name, version(name)] for name in ("ancinet", "torch", "numpy", "numba")),
+    ]
     rows = []
     for entry in entries:
         record = study.model(entry).record
         seen = sum({point["stage"]: point["samples"] for point in record.get("history", [])}.values())
-        rows.append([entry.name + " (diverged)" * record.get("diverged", False), f"{seen:,}" if seen else "", record["command"]])
+        rows.append(
+            [entry.name + " (diverged)" * record.get("diverged", False), f"{seen:,}" if seen else "", record["command"]]
+        )
     tables = Table(["setting", "value"], facts), Table(["model", "samples seen", "command"], rows)
-    return report.section_html("How this was made", "Seeds, versions and budgets.", None, *(report.table_html(t, True) for t in tables))
+    return report.section_html(
+        "How this was made", "Seeds, versions and budgets.", None, *(report.table_html(t, True) for t in tables)
+    )

@@ -91,7 +91,12 @@ class Study:
     """Trains and scores on demand."""
 
     def __init__(self, settings: Settings, folder: Path, on_training: Callable[[Entry, Any], None]) -> None:
-        self.settings, self.budget, self.folder, self.on_training = settings, BUDGETS[settings.budget], folder, on_training
+        self.settings, self.budget, self.folder, self.on_training = (
+            settings,
+            BUDGETS[settings.budget],
+            folder,
+            on_training,
+        )
 
     def path(self, entry: Entry) -> Path:
         return self.folder / f"{entry.name}.safetensors"
@@ -99,7 +104,13 @@ class Study:
     def options(self, entry: Entry) -> dict[str, Any]:
         """The options of `train` for a model. All networks get the same data and the same total budget."""
         settings, budget = self.settings, self.budget
-        options = {"codec": entry.codec, "ratio": f"1/{entry.ratio}", "cnr": TRAINING_CNR_DB, "seed": settings.seed, "val": settings.val}
+        options = {
+            "codec": entry.codec,
+            "ratio": f"1/{entry.ratio}",
+            "cnr": TRAINING_CNR_DB,
+            "seed": settings.seed,
+            "val": settings.val,
+        }
         if entry.codec in ("klt", "topk", "paths"):
             return options | settings.reading | {"samples": budget.fit_samples}
         if entry.codec == "custom":
@@ -107,7 +118,11 @@ class Study:
         has_denoiser = entry.codec in ("ancinet", "ancinet-plain-blocks")
         stages = 2 if has_denoiser and not entry.options.get("end_to_end") else 1
         if entry.variant.startswith("curve") and budget.minutes:
-            options |= {"samples": budget.curve_samples, "fixed_noise": True, "epochs": 2 * budget.curve_epochs // stages}
+            options |= {
+                "samples": budget.curve_samples,
+                "fixed_noise": True,
+                "epochs": 2 * budget.curve_epochs // stages,
+            }
         elif budget.minutes:
             options |= {"minutes": budget.minutes}
         else:
@@ -118,10 +133,18 @@ class Study:
         path = self.path(entry)
         if not path.exists():
             resume = Path(f"{path}.checkpoint").exists()
-            train(self.settings.train, output=path, resume=resume, on_progress=lambda p: self.on_training(entry, p), **self.options(entry))
+            train(
+                self.settings.train,
+                output=path,
+                resume=resume,
+                on_progress=lambda p: self.on_training(entry, p),
+                **self.options(entry),
+            )
         return load(path, self.settings.network)
 
     def score(self, entries: list[Entry], **options: Any) -> list[Score]:
         settings, models = self.settings, {entry.label: self.model(entry) for entry in entries}
         data = settings.test or settings.train
-        return evaluate(models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading, **options)
+        return evaluate(
+            models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading, **options
+        )

@@ -33,5 +33,7 @@ def load_checkpoint(path: Path, options: dict[str, Any]) -> tuple[RunState, dict
     header, arrays = read_archive(path, "checkpoint")
     for name in sorted(options.keys() | header["options"].keys()):
         if (then := header["options"].get(name)) != (now := options.get(name)):
-            raise AncinetError(f"{path} is from a run whose {flag(name)} was {then}, not {now}: resume with the same options")
+            raise AncinetError(
+                f"{path} is from a run whose {flag(name)} was {then}, not {now}: resume with the same options"
+            )
     return RunState(**header["state"]), {name: torch.from_numpy(array) for name, array in arrays.items()}

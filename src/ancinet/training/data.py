@@ -48,7 +48,9 @@ class TrainingData:
         generated = isinstance(source, GeneratedSource)
         self.scenario: Any = getattr(source, "scenario", None)
         if generated and (job.noisy_only or job.noisy is not None):
-            raise AncinetError(f"--noisy and --noisy-only take files, and {source.name} is a scenario of clean channels")
+            raise AncinetError(
+                f"--noisy and --noisy-only take files, and {source.name} is a scenario of clean channels"
+            )
         self.is_endless = generated and not samples and not job.fixed_noise
         self.fixed_noise = job.fixed_noise or not recipe.tuned
         self.source = source if self.is_endless else _loaded(source, always=generated)
@@ -73,7 +75,9 @@ class TrainingData:
         source = open_source(data, self._reading, stream, self.recipe.validation_samples, self.shape[1])
         if source.shape != self.shape or count not in (None, len(source)):
             theirs, ours = f"{len(source)} of {describe_shape(source.shape)}", describe_shape(self.shape)
-            raise AncinetError(f"{source.name} has samples {theirs}, but the training data has {len(self.source)} of {ours}")
+            raise AncinetError(
+                f"{source.name} has samples {theirs}, but the training data has {len(self.source)} of {ours}"
+            )
         return source
 
     def _shuffle(self, epoch: int) -> np.ndarray:
@@ -84,7 +88,9 @@ class TrainingData:
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
         epochs = range(start // self.count, (stop - 1) // self.count + 1)
-        return np.concatenate([self._epoch_order(e)[max(start - e * self.count, 0) : stop - e * self.count] for e in epochs])
+        return np.concatenate(
+            [self._epoch_order(e)[max(start - e * self.count, 0) : stop - e * self.count] for e in epochs]
+        )
 
     def pairs(self, start: int, stop: int) -> Pairs:
         """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
@@ -95,7 +101,9 @@ class TrainingData:
         channels, measured = self.source.take(rows), self.measured.take(rows) if self.measured else None
         if self.fixed_noise and measured is None and not self.job.noisy_only:
             by_row = replace(noise, block=1)
-            measured = np.concatenate([self._corrupt(channels[at : at + 1], by_row, row) for at, row in enumerate(rows)])
+            measured = np.concatenate(
+                [self._corrupt(channels[at : at + 1], by_row, row) for at, row in enumerate(rows)]
+            )
         pairs = self._pair(channels, measured, noise, start)
         order = rng.permutation(len(rows))  # parts the neighbours of a streamed file
         turns = np.exp(2j * np.pi * rng.random((len(rows), 1, 1)) * (not self.fixed_noise)).astype(np.complex64)

@@ -115,7 +115,7 @@ def initialise_denoiser(denoiser: nn.Module, noisy: Tensor) -> None:
 
 @torch.no_grad()
 def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
-    """`inputs` are what the encoder will see."""
+    """`inputs` are what the encoder will see for the first few of `targets`."""
     encoder, decoder = network.encoder, network.decoder
     if not isinstance(encoder, Encoder):
         return
@@ -138,7 +138,7 @@ def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor
         images = decoder.dense(encoder.dense(features)).unflatten(1, (2, *decoder.shape))
         _pass_through(decoder.refine)
         _calibrate(decoder.refine, images)
-        _fit_output(decoder.refine, images, _few(targets))
+        _fit_output(decoder.refine, images, targets[: len(images)])
 
 
 @torch.no_grad()

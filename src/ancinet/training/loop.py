@@ -127,7 +127,9 @@ class Trainer:
         stage.module.load_state_dict(self._best)
         state.stage, state.samples, state.seconds, state.best_loss = state.stage + 1, 0, 0.0, None
 
-    def _steps(self, stepper: Stepper, budget: Budget, validation: Batch, later_stages: float, signals: list[int]) -> bool:
+    def _steps(
+        self, stepper: Stepper, budget: Budget, validation: Batch, later_stages: float, signals: list[int]
+    ) -> bool:
         state, stage, stride = self.state, stepper.stage, stepper.batch * ranks.world_size()
         # The clock skips the first step, which may compile kernels.
         began, validation_due, checkpoint_due = None, 0.0, state.seconds + CHECKPOINT_SECONDS / 2
@@ -152,7 +154,9 @@ class Trainer:
             if stopping or (done < 1 and state.seconds >= checkpoint_due):
                 checkpoint_due = state.seconds + max(CHECKPOINT_SECONDS, self._save(stepper) / OVERHEAD)
             if stopping:
-                raise KeyboardInterrupt(self.checkpoint and "saved a checkpoint: add --resume to the same command to go on")
+                raise KeyboardInterrupt(
+                    self.checkpoint and "saved a checkpoint: add --resume to the same command to go on"
+                )
             if done == 1:
                 break
         return True
@@ -182,7 +186,11 @@ class Trainer:
             self._best = {name: tensor.clone() for name, tensor in stage.module.state_dict().items()}
         training = _nmse_db(*map(torch.cat, zip(*self._recent, strict=True))) if self._recent else None
         self._recent.clear()
-        place = {"samples": state.samples, "epoch": round(state.samples / self.data.count, 4), "seconds": round(state.seconds, 1)}
+        place = {
+            "samples": state.samples,
+            "epoch": round(state.samples / self.data.count, 4),
+            "seconds": round(state.seconds, 1),
+        }
         scores = {"training_nmse_db": training, "validation_nmse_db": _nmse_db(errors, energies, batch.target_noise)}
         state.history.append({"stage": stage.name, **place, **scores})
 

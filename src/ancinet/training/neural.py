@@ -66,7 +66,9 @@ class NeuralTraining:
             names, recipe = self._stage_names(), self.data.recipe
             limit = self._affordable(50, 64, recipe.validation_samples) if recipe.tuned else recipe.validation_samples
             validation = self.data.validation(limit)
-            trainer = Trainer(self.network, self.data, validation, device, state, tensors, checkpoint, options, on_progress)
+            trainer = Trainer(
+                self.network, self.data, validation, device, state, tensors, checkpoint, options, on_progress
+            )
             shares = [STAGE_SHARES[name] if self.minutes and recipe.tuned else 1.0 for name in names]
             for index in range(state.stage, len(names)):
                 if state.samples == 0:
@@ -80,7 +82,11 @@ class NeuralTraining:
             return self._finish(state)
 
     def _affordable(self, fraction: int, least: int, most: int) -> int:
-        return min(max(self.effort // fraction, least), most, 8 * chunk_rows(self.data.shape) if self.data.recipe.tuned else most)
+        return min(
+            max(self.effort // fraction, least),
+            most,
+            8 * chunk_rows(self.data.shape) if self.data.recipe.tuned else most,
+        )
 
     def _assemble(self) -> Any:
         network = build_network(self.name, self.data.shape, self.size, self.job.network)
@@ -138,10 +144,14 @@ class NeuralTraining:
         if not self.data.recipe.tuned:
             return
         if "denoiser" in self.untrained and stage in ("denoiser", "end-to-end"):
-            initialise.initialise_denoiser(network.denoiser, as_tensor(self._through(None, self._affordable(50, 32, 128))))
+            initialise.initialise_denoiser(
+                network.denoiser, as_tensor(self._through(None, self._affordable(50, 32, 128)))
+            )
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
-            inputs = self._through(network.denoiser, self._affordable(50, 32, 128))
+            inputs = Runner(network.denoiser or nn.Identity(), self.data.shape)(
+                batch.inputs[: self._affordable(50, 32, 128)]
+            )
             targets = batch.inputs if self.job.noisy_only else batch.targets
             keep = "decoder" not in self.untrained
             initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(targets), keep_decoder=keep)
@@ -163,7 +173,9 @@ class NeuralTraining:
         elif network.denoiser is not None:
             front = Runner(network.denoiser, shape)
         if name == "imitation":
-            return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, self.models["teacher"].compress, of_denoiser)
+            return Stage(
+                name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, self.models["teacher"].compress, of_denoiser
+            )
         if name == "quantised":
             layers.insert(-1, _Quantised(self._quantiser(), self.job.bits or 0))
         return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=of_denoiser + of_decoder)
@@ -171,7 +183,9 @@ class NeuralTraining:
     def _quantiser(self) -> Quantiser:
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
-        codewords = self._through(self.network.handset, 256 if self.job.denoiser_only else self._affordable(16, 256, 16384))
+        codewords = self._through(
+            self.network.handset, 256 if self.job.denoiser_only else self._affordable(16, 256, 16384)
+        )
         return Quantiser.fit(codewords, Stream.of(self.job.seed, Purpose.FIT).generator())
 
     def _finish(self, state: RunState) -> NeuralCodec:

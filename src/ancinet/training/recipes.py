@@ -45,7 +45,7 @@ PAPER = Recipe(
 RECIPES = {recipe.name: recipe for recipe in (FAST, PAPER)}
 
 # Adam's rate in the fast recipe, where a sweep on validation data found one better than the default.
-TUNED_RATES: dict[str, float] = {}
+TUNED_RATES = {"csinet": 2e-3, "csinet-plus": 2e-3, "crnet": 2e-3}
 
 
 def recipe_for(recipe: str | Recipe, codec: str, learning_rate: float | None) -> Recipe:

@@ -61,7 +61,9 @@ class Stepper:
         wanted = max(thread_count(), self.batch * shape[0] * shape[1] // SHARD_PIXELS)
         shards = min(wanted, self.batch // MIN_SHARD) if self.is_sharded else 1
         kernels = uses_kernels(device, shape)
-        self.replicas = [for_training(stage.module, kernels, share_buffers=not index).train() for index in range(shards)]
+        self.replicas = [
+            for_training(stage.module, kernels, share_buffers=not index).train() for index in range(shards)
+        ]
         for layer in (layer for replica in self.replicas for layer in replica.modules()):
             own = list(layer.parameters())
             if (isinstance(layer, Unit) and recipe.tuned) or (own and not any(p.requires_grad for p in own)):
@@ -99,7 +101,12 @@ class Stepper:
 
     def state(self) -> dict[str, Tensor]:
         states = (optimiser.state_dict()["state"] for optimiser in self.optimisers)
-        return {f"{i}.{j}.{name}": t for i, state in enumerate(states) for j, held in state.items() for name, t in held.items()}
+        return {
+            f"{i}.{j}.{name}": t
+            for i, state in enumerate(states)
+            for j, held in state.items()
+            for name, t in held.items()
+        }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         saved = [optimiser.state_dict() for optimiser in self.optimisers]

@@ -60,7 +60,9 @@ def train(
 
         codec = fit_precoder_codec(job, replace(reading, precoders=True))
     else:
-        supply = TrainingData(job, recipe_for(job.recipe, name, job.learning_rate), reading, first and first.shape[1])
+        supply = TrainingData(
+            job, recipe_for(job.recipe, name, job.learning_rate), reading, first.shape[1] if first else None
+        )
         for model in models.values():
             model.check_shape(supply.shape, supply.source.name)
         codec = _fit(job, name, supply, models, checkpoint, resume, on_progress)
@@ -75,7 +77,13 @@ def train(
 
 
 def _fit(
-    job: Job, name: str, data: TrainingData, models: dict[str, Codec], checkpoint: Path | None, resume: bool, on_progress: Any
+    job: Job,
+    name: str,
+    data: TrainingData,
+    models: dict[str, Codec],
+    checkpoint: Path | None,
+    resume: bool,
+    on_progress: Any,
 ) -> Codec:
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser" and model.codeword_size]
     size = sizes[0] if sizes and job.ratio is None else codeword_size(job.ratio or DEFAULT_RATIO, data.shape)
@@ -112,5 +120,7 @@ def _command(job: Job) -> str:
     options = job.described()
     words = ["ancinet", "train", options.pop("data")]
     for name, value in options.items():
-        words += [flag(name)] if value is True else [flag(name), f"{value:g}" if isinstance(value, float) else str(value)]
+        words += (
+            [flag(name)] if value is True else [flag(name), f"{value:g}" if isinstance(value, float) else str(value)]
+        )
     return shlex.join(words)

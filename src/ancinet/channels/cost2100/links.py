@@ -13,7 +13,6 @@ MAX_REGIONS = 128  # in sight of one user; the mean is under 25 in every scenari
 AZIMUTH, DELAY, REAL, IMAGINARY = range(4)
 
 
-
 def spread_mixing(environment: Environment) -> np.ndarray:
     """The matrix that gives six independent normals the correlations of a cluster's spreads."""
     correlation = np.zeros((6, 6))
@@ -154,7 +153,9 @@ def _far_cluster(
 
 
 @kernel
-def draw_links(rng: np.random.Generator, env: Environment, mixing: np.ndarray, paths: np.ndarray, ends: np.ndarray) -> None:
+def draw_links(
+    rng: np.random.Generator, env: Environment, mixing: np.ndarray, paths: np.ndarray, ends: np.ndarray
+) -> None:
     """Fill `paths` [path, (azimuth, delay, real, imaginary)] with links, and `ends` with where each one ends."""
     station = complex(env.base_station[0], env.base_station[1])
     anchors, table, spreads = np.empty(MAX_REGIONS, np.complex128), np.empty((3, MAX_REGIONS)), np.empty(6)
@@ -165,7 +166,9 @@ def draw_links(rng: np.random.Generator, env: Environment, mixing: np.ndarray, p
         distance = abs(user - station)
         for cluster in range(_visible_clusters(rng, env, user, anchors, table)):
             _draw_spreads(rng, env, mixing, spreads)
-            _far_cluster(rng, env, user, anchors[cluster], table[0, cluster], spreads, paths[end : end + env.scatterers])
+            _far_cluster(
+                rng, env, user, anchors[cluster], table[0, cluster], spreads, paths[end : end + env.scatterers]
+            )
             end += env.scatterers
         for local in range(1 + env.local_cluster_at_base_station):
             _draw_spreads(rng, env, mixing, spreads)

@@ -77,7 +77,14 @@ def _open_npy(path: Path, head: bytes) -> Container:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, OverflowError) as error:
         raise AncinetError(f"{path} is cut short, or its header claims more data than it holds") from error
-    return Container("npy", dict(_flatten("array", array)))
+    order = "F" if np.isfortran(array) else "C"
+    mapping = {"dtype": array.dtype, "mode": "r", "offset": array.offset, "shape": array.shape, "order": order}
+
+    def read(index: tuple[slice, ...]) -> np.ndarray:
+        # Mapped anew each time, so that the pages already read do not count as this process's memory.
+        return np.asarray(np.memmap(path, **mapping)[index])
+
+    return Container("npy", {"array": Variable(array.shape, array.dtype, read)} if _is_numeric(array) else {})
 
 
 def _open_zip(path: Path) -> Container:
@@ -161,7 +168,7 @@ def _is_numeric(value: Any) -> bool:
 def _open_hdf5(path: Path, matlab: bool) -> Container:
     import h5py
 
-    file, variables, objects = h5py.File(path, "r"), {}, []
+    file, variables, objects = h5py.File(path, "r"), dict[str, Variable](), []
 
     def visit(name: str, node: Any) -> None:
         if "MATLAB_object_decode" in node.attrs:

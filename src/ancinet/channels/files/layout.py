@@ -36,7 +36,9 @@ class Layout:
         if [sum(name in group for name in names) for group in (ROW_AXES, COLUMN_AXES)] != [1, 1]:
             raise AncinetError(f"--axes {axes} must name one of delay or subcarrier, and one of angle or antenna")
         if names.count("part") != (not is_complex):
-            need = "is complex, so no axis is 'part'" if is_complex else "is real, so one axis of length 2 must be 'part'"
+            need = (
+                "is complex, so no axis is 'part'" if is_complex else "is real, so one axis of length 2 must be 'part'"
+            )
             raise AncinetError(f"the array of shape {list(shape)} {need}")
         long_axes = [axis for axis, size in enumerate(shape) if size != 1]
         readings = {
@@ -83,7 +85,9 @@ class Layout:
         axes = [axis for axis in self._axes(*SAMPLE_AXES) if self.shape[axis] > 1] or self._axes(*SAMPLE_AXES)
         inner = math.prod(self.shape[axis] for axis in axes[1:])
         if not axes or count % inner:
-            raise AncinetError(f"{count} samples do not fit the axes {','.join(self.names)} of shape {list(self.shape)}")
+            raise AncinetError(
+                f"{count} samples do not fit the axes {','.join(self.names)} of shape {list(self.shape)}"
+            )
         return replace(self, shape=(*self.shape[: axes[0]], count // inner, *self.shape[axes[0] + 1 :]))
 
     def boxes(self, start: int, stop: int) -> Iterator[Box]:

@@ -75,7 +75,8 @@ class ChannelFile(Source):
         size = math.prod(shape[1:])
         if size % (2 * rows) or self.variable.dtype.kind == "c" or (size != 2048 and not reading.delay_rows):
             raise AncinetError(
-                f"{self.path}: the CsiNet layout is real [sample, 2048], not {list(shape)}; other sizes need --delay-rows"
+                f"{self.path}: the CsiNet layout is real [sample, 2048], not {list(shape)}; "
+                "other sizes need --delay-rows"
             )
         return Layout(("sample", "delay", "angle"), (shape[0], rows, size // (2 * rows)))
 
@@ -111,9 +112,8 @@ class ChannelFile(Source):
         default = (reading.model_rows or min(DEFAULT_DELAY_ROWS, self.total_rows)) if self.transforms[0] else None
         rows = reading.delay_rows or default or self.total_rows
         if rows > self.total_rows:
-            raise AncinetError(
-                f"{self.path} has samples of {describe_shape(self.layout.sample_shape)}, too few to give {rows} delay rows"
-            )
+            size = describe_shape(self.layout.sample_shape)
+            raise AncinetError(f"{self.path} has samples of {size}, too small to give {rows} delay rows")
         return rows
 
     def _probe(self) -> np.ndarray:
@@ -149,7 +149,7 @@ class ChannelFile(Source):
         if transformed > 2 * angular_delay.concentration(probe):
             raise self._ambiguous(
                 "it looks like antenna-frequency data, so name its axes, for example --axes sample,subcarrier,antenna "
-                f"(or --axes {OWN_AXES} if it is not)"
+                f"(else {OWN_AXES}, or {PRECODER_AXES} for precoders)"
             )
 
     def reading_for_companion(self, path: Path, reading: Reading) -> Reading:

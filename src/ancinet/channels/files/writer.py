@@ -8,7 +8,7 @@ import numpy as np
 
 from ancinet.channels import angular_delay
 from ancinet.channels.files import csinet
-from ancinet.channels.files.layout import OWN_AXES, SAMPLE_AXES, Box, Layout
+from ancinet.channels.files.layout import OWN_AXES, SAMPLE_AXES, Layout
 from ancinet.channels.files.reader import ChannelFile
 from ancinet.channels.files.sinks import Pieces, Target, container_kind, write_array
 from ancinet.core.arrays import Channels, Shape, chunk_rows, describe_shape
@@ -89,7 +89,7 @@ def _pieces(plan: Layout, chunks: Iterable[np.ndarray]) -> Pieces:
             chunk, start = chunk[count:], start + count
 
 
-def _csinet_pieces(chunks: Iterable[np.ndarray]) -> Iterator[tuple[Box, np.ndarray]]:
+def _csinet_pieces(chunks: Iterable[np.ndarray]) -> Pieces:
     start = 0
     for chunk in chunks:
         yield (slice(start, start + len(chunk)), slice(None)), csinet.to_rows(chunk)

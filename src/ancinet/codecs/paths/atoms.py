@@ -21,7 +21,9 @@ def dirichlet(space: Space, axis: int, position: float, values: np.ndarray, slop
     for i in range(space.sizes[axis]):
         inverse = 1 / (period * (sine * table[axis, 0, i] - cosine * table[axis, 1, i]))
         values[i] = top * inverse
-        slopes[i] = math.pi * inverse * (top_slope - top * inverse * (cosine * table[axis, 0, i] + sine * table[axis, 1, i]))
+        slopes[i] = (
+            math.pi * inverse * (top_slope - top * inverse * (cosine * table[axis, 0, i] + sine * table[axis, 1, i]))
+        )
 
 
 @inner
@@ -46,7 +48,7 @@ def new_factors(space: Space, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inner
-def dot(first: np.ndarray, i: int, second: np.ndarray, j: int, offset: int) -> float:
+def dot(first: np.ndarray, i: int, second: np.ndarray, j: int, offset: int) -> np.float32:
     """Row i of `first` with as much of row j of `second`, from `offset`."""
     total = np.float32(0)
     for index in range(np.uint64(first.shape[1])):
@@ -60,7 +62,9 @@ def multiply(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
 
 
 @inner
-def add_atoms(space: Space, positions: np.ndarray, gains: np.ndarray, count: int, sign: float, image: np.ndarray) -> None:
+def add_atoms(
+    space: Space, positions: np.ndarray, gains: np.ndarray, count: int, sign: float, image: np.ndarray
+) -> None:
     """Add `sign` times the first `count` paths to `image`."""
     one, width = np.int64(1), space.sizes[AZIMUTH]
     (rows, columns), line = new_factors(space, one), np.empty((1, image.shape[1]), np.float32)
@@ -109,7 +113,9 @@ def backward(factor: np.ndarray, values: np.ndarray, count: int) -> None:
 
 
 @inner
-def extend_basis(space: Space, position: np.ndarray, rows: np.ndarray, columns: np.ndarray, factor: np.ndarray, at: int) -> None:
+def extend_basis(
+    space: Space, position: np.ndarray, rows: np.ndarray, columns: np.ndarray, factor: np.ndarray, at: int
+) -> None:
     """Make the atom at `position` number `at` of a Gram-Schmidt basis. `rows` and `columns` have two spare rows."""
     zero = np.int64(0)
     factors(space, position, rows, columns, at, zero + 1)

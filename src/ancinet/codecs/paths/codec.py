@@ -70,7 +70,9 @@ class PathCodec(Codec):
         gains = (gains[:, 0] + 1j * gains[:, 1]) * norm * (-1) ** (turns * (self.shape[1] - 1))
         return Paths(positions[:, DELAY].copy(), angles, gains, float(fitted.noises[index] * norm**2))
 
-    def _linear_wins(self, noisy: Channels, fitted: Fitted, by_paths: Channels, counts: Any, linear: Channels, most: float) -> Any:
+    def _linear_wins(
+        self, noisy: Channels, fitted: Fitted, by_paths: Channels, counts: Any, linear: Channels, most: float
+    ) -> Any:
         """By Stein's estimate of the error: the distance from the noisy sample, plus twice the noise absorbed."""
         shares, noise = self.linear.shares, fitted.noises[:, None]
         absorbed = np.minimum((shares / (shares + noise)).sum(axis=1), most) - PATH_FREEDOM * counts
@@ -80,7 +82,11 @@ class PathCodec(Codec):
         def denoise(noisy: Channels, linear: Channels) -> Channels:
             fitted = self.coder.fit(noisy, most_paths(self.coder.space, MAX_BITS))
             by_paths = self.coder.render(fitted)
-            return np.where(self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)[:, None, None], linear, by_paths)
+            return np.where(
+                self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)[:, None, None],
+                linear,
+                by_paths,
+            )
 
         return map_rows(denoise, noisy, self.linear._denoise(noisy), rows=BATCH)
 
@@ -95,13 +101,19 @@ class PathCodec(Codec):
             wins = self._linear_wins(noisy, fitted, self.coder.decode(payloads, bits), counts, linear, bits / 5)
             return np.where(wins[:, None], linear_rows, payloads)
 
-        return map_rows(encode, noisy, self.linear._decode(linear_rows, bits - flag), np.packbits(flagged, axis=1), rows=BATCH)
+        return map_rows(
+            encode, noisy, self.linear._decode(linear_rows, bits - flag), np.packbits(flagged, axis=1), rows=BATCH
+        )
 
     def _is_linear(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, 0] >= 256 - (256 >> self.coder.flag_bits)
 
     def _decode(self, rows: np.ndarray, bits: Any) -> Channels:
-        channels, is_linear, flag = np.empty((len(rows), *self.shape), np.complex64), self._is_linear(rows), self.coder.flag_bits
+        channels, is_linear, flag = (
+            np.empty((len(rows), *self.shape), np.complex64),
+            self._is_linear(rows),
+            self.coder.flag_bits,
+        )
         channels[~is_linear] = map_rows(lambda some: self.coder.decode(some, bits), rows[~is_linear], rows=8 * BATCH)
         if is_linear.any():
             linear_rows = np.packbits(np.unpackbits(rows[is_linear], axis=1)[:, flag:bits], axis=1)
@@ -122,6 +134,9 @@ class PathCodec(Codec):
         period, flag_bits = int(settings["subcarriers"]), int(settings["flag_bits"])
         if period < shape[0] or not 1 <= flag_bits <= 6:
             raise AncinetError("the model's settings are not valid")
-        space, gains = make_space(shape[0], period, shape[1]), tensors["antenna_gains"].view(np.complex64).reshape(shape[1])
+        space, gains = (
+            make_space(shape[0], period, shape[1]),
+            tensors["antenna_gains"].view(np.complex64).reshape(shape[1]),
+        )
         coder = PathCoder(space, read_tables(space, False, tensors), gains, flag_bits)
         return cls(coder, KltCodec.from_state("klt", shape, {}, under("linear", tensors)))

@@ -17,7 +17,7 @@ from ancinet.codecs.paths.space import AZIMUTH, DELAY, Grid, Space, from_images,
 from ancinet.codecs.paths.syntax import FIELDS, Tables
 from ancinet.core.arrays import Channels, energies
 
-BITS_A_PATH = 13  # no path costs less on average, so more paths than this allows are never fitted
+BITS_A_PATH = {2: 13, 4: 18}  # by planes: less than paths cost on average, so no more than this allows are fitted
 BATCH = 32  # samples that a thread takes at a time
 
 
@@ -45,7 +45,7 @@ class Coded(NamedTuple):
 
 def most_paths(space: Space, bits: int) -> int:
     """How many paths are ever fitted for a budget. It bounds the time that dense input takes."""
-    return max(1, min(MAX_PATHS - 1, math.prod(space.sizes) * space.planes // 6, 2 + bits // BITS_A_PATH))
+    return max(1, min(MAX_PATHS - 1, math.prod(space.sizes) * space.planes // 6, 2 + bits // BITS_A_PATH[space.planes]))
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class PathCoder:
     def _phases(self) -> np.ndarray:
         return np.outer(straightening(self.space, DELAY), straightening(self.space, AZIMUTH)).astype(np.complex64)
 
-    def _through_array(self, channels: Channels, gains: np.ndarray) -> Channels:
+    def _through_array(self, channels: Channels, gains: np.ndarray) -> np.ndarray:
         return channels if np.all(gains == 1) else np.fft.fft(np.fft.ifft(channels) * gains)
 
     def _channels(self, images: np.ndarray, scales: np.ndarray) -> Channels:
@@ -81,8 +81,13 @@ class PathCoder:
         return Fitted(images, fits, counts, norms, noises)
 
     def encode(self, fitted: Fitted, bits: int) -> Coded:
-        coded, levels = Coded.empty(fitted.counts, bits), (np.log2(np.where(fitted.norms > 0, fitted.norms, 1)), fitted.noises)
-        kernels.encode(self.space, self.tables, fitted.images, fitted.fits, levels, (bits, self.flag_bits), tuple(coded))
+        coded, levels = (
+            Coded.empty(fitted.counts, bits),
+            (np.log2(np.where(fitted.norms > 0, fitted.norms, 1)), fitted.noises),
+        )
+        kernels.encode(
+            self.space, self.tables, fitted.images, fitted.fits, levels, (bits, self.flag_bits), tuple(coded)
+        )
         return coded
 
     def decode(self, payloads: np.ndarray, bits: int) -> Channels:

@@ -25,11 +25,17 @@ class Fit(NamedTuple):
 
 def new_fits(space: Space, samples: int, limit: int) -> Fit:
     """Room for fits of up to `limit` paths, with a leading axis of samples."""
-    return Fit(np.empty((samples, limit, limit, 3)), np.empty((samples, limit, limit, space.planes)), np.empty((samples, limit, 1)))
+    return Fit(
+        np.empty((samples, limit, limit, 3)),
+        np.empty((samples, limit, limit, space.planes)),
+        np.empty((samples, limit, 1)),
+    )
 
 
 @inner
-def _solve(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float) -> float:
+def _solve(
+    space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float
+) -> float:
     """Fill the best `gains` and, if `damping` is positive, a Gauss-Newton step. Return the energy explained."""
     count, planes, width, zero = len(positions), space.planes, space.sizes[AZIMUTH], np.int64(0)
     rows, columns = atoms.new_factors(space, count)
@@ -47,7 +53,10 @@ def _solve(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.nd
                 products[i, j] = products[j, i] = atoms.dot(vectors, i, vectors, j, zero)
     for f in range(size):
         axis, path = f // count - 1, f % count
-        parts[f, 0], parts[f, 1] = path + count * ((axis == DELAY) + 2 * (axis == ELEVATION)), path + count * (axis == AZIMUTH)
+        parts[f, 0], parts[f, 1] = (
+            path + count * ((axis == DELAY) + 2 * (axis == ELEVATION)),
+            path + count * (axis == AZIMUTH),
+        )
         for plane in range(planes):
             projections[f, plane] = atoms.dot(columns, parts[f, 1], lines, parts[f, 0], plane * width)
         for g in range(f + 1):
@@ -80,7 +89,9 @@ def _solve(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.nd
                 total -= gram[f, path] * gram[g, path]
             for plane in range(planes):
                 weight += gains[f % count, plane] * gains[g % count, plane]
-            hessian[f - count, g - count] = weight * total + (f == g) * (damping * weight * abs(total) + 1e-5 * weight + 1e-12)
+            hessian[f - count, g - count] = weight * total + (f == g) * (
+                damping * weight * abs(total) + 1e-5 * weight + 1e-12
+            )
         atoms.extend_cholesky(hessian, f - count)
         atoms.forward(hessian, steps, f - count)
     atoms.backward(hessian, steps, size - count)
@@ -88,7 +99,9 @@ def _solve(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.nd
 
 
 @inner
-def refine(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float) -> None:
+def refine(
+    space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float
+) -> None:
     """Move `positions` to explain more of `target`, by Levenberg-Marquardt, until a step gains less than `enough`."""
     count, damping = len(positions), 0.02
     steps, next_steps = np.empty((3 * count, 1)), np.empty((3 * count, 1))
@@ -114,7 +127,9 @@ def refine(space: Space, target: np.ndarray, positions: np.ndarray, gains: np.nd
 
 
 @inner
-def _strongest(space: Space, grid: Grid, residual: np.ndarray, penalties: np.ndarray, noise: float, position: np.ndarray) -> float:
+def _strongest(
+    space: Space, grid: Grid, residual: np.ndarray, penalties: np.ndarray, noise: float, position: np.ndarray
+) -> float:
     """Put in `position` the point of the grid that most exceeds its penalty, and return that penalty."""
     (height, width), planes = penalties.shape, space.planes
     lines, matches = np.empty((height, residual.shape[1]), np.float32), np.empty((height * planes, width), np.float32)
@@ -144,7 +159,14 @@ def _strongest(space: Space, grid: Grid, residual: np.ndarray, penalties: np.nda
 
 @inner
 def add_path(
-    space: Space, grid: Grid, image: np.ndarray, residual: np.ndarray, penalties: np.ndarray, noise: float, fit: Fit, count: int
+    space: Space,
+    grid: Grid,
+    image: np.ndarray,
+    residual: np.ndarray,
+    penalties: np.ndarray,
+    noise: float,
+    fit: Fit,
+    count: int,
 ) -> bool:
     """Fill row `count` of `fit`, and update `residual`. Return whether the new path is more than noise."""
     positions, gains, before = fit.positions[count], fit.gains[count], atoms.energy(residual)
@@ -185,7 +207,9 @@ def add_path(
 
 
 @kernel
-def pursue(space: Space, grid: Grid, prior: np.ndarray, images: np.ndarray, noises: np.ndarray, fits: Fit, counts: np.ndarray) -> None:
+def pursue(
+    space: Space, grid: Grid, prior: np.ndarray, images: np.ndarray, noises: np.ndarray, fits: Fit, counts: np.ndarray
+) -> None:
     """For each image, add paths until one is only noise or its fit is full.
 
     Images have unit energy. `noises` are first estimates of the power in an entry, which may be too high, and are

@@ -33,7 +33,13 @@ def _code_header(coder: Coder, flag_bits: int, bits: int, usual: bool, step: int
 
 @kernel
 def encode(
-    space: Space, tables: Tables, images: np.ndarray, fits: Fit, levels: tuple[np.ndarray, np.ndarray], sizes: tuple[int, int], out: tuple[np.ndarray, ...]
+    space: Space,
+    tables: Tables,
+    images: np.ndarray,
+    fits: Fit,
+    levels: tuple[np.ndarray, np.ndarray],
+    sizes: tuple[int, int],
+    out: tuple[np.ndarray, ...],
 ) -> None:
     """Write the fitted images' payloads, trying several numbers of paths for each.
 
@@ -55,9 +61,13 @@ def encode(
         for wanted in range(centre - stride, min(centre + 3 * stride, found + stride), stride):
             count = min(wanted, found)
             if count >= 1:
-                plan = rounding.plan_paths(space, fits.positions[sample, count - 1], fits.gains[sample, count - 1], count)
+                plan = rounding.plan_paths(
+                    space, fits.positions[sample, count - 1], fits.gains[sample, count - 1], count
+                )
                 steps = octave, noise, grid, lowest, highest
-                gained, kept, at = rounding.best_rounding(header, space, tables, images[sample], plan, steps, bits, paths)
+                gained, kept, at = rounding.best_rounding(
+                    header, space, tables, images[sample], plan, steps, bits, paths
+                )
                 if gained > most:
                     most, counts[sample], step = gained, kept, at
                     atoms.copy_rows(paths, records[sample], kept + 1)
@@ -67,7 +77,9 @@ def encode(
 
 
 @kernel
-def decode(space: Space, tables: Tables, payloads: np.ndarray, sizes: tuple[int, int], images: np.ndarray, octaves: np.ndarray) -> None:
+def decode(
+    space: Space, tables: Tables, payloads: np.ndarray, sizes: tuple[int, int], images: np.ndarray, octaves: np.ndarray
+) -> None:
     """Add each payload's paths to its image, in steps, and give the octave of its step."""
     (bits, flag_bits), paths = sizes, np.zeros((MAX_PATHS + 2, FIELDS), np.int64)
     for sample in range(len(payloads)):

@@ -14,7 +14,7 @@ from ancinet.core.arrays import Channels, energies
 from ancinet.core.threads import map_rows, spans, thread_map
 
 BUDGETS = 64, 90, 128, 180, 256, 400, 700
-PATH_SYMBOLS = 30_000  # roughly how many paths one round of learning sees
+PATH_SYMBOLS = 40_000  # roughly how many paths one round of learning sees
 ROUNDS = 3
 CALIBRATION_SAMPLES = 256
 CALIBRATION_PATHS = 2, 3, 4, 6, 8, 12, 16, 16, 24  # few at first, so that extra paths cannot hide the errors
@@ -46,7 +46,7 @@ def _calibrate(coder: PathCoder, unit: Channels) -> PathCoder:
 
 def learn_array(noisy: Channels) -> PathCoder:
     """A coder with the delay kernel and the antenna gains that explain the samples best."""
-    few = noisy[: CALIBRATION_SAMPLES]
+    few = noisy[:CALIBRATION_SAMPLES]
     unit, (rows, columns) = scaling.divide(few, np.sqrt(energies(few))), few.shape[1:]
     periods = sorted({rows, 3 * rows // 2, 2 * rows, 4 * rows, 32 * rows})
     coders = [_new_coder((rows, columns), period, np.ones(columns, np.complex64)) for period in periods]
@@ -55,19 +55,26 @@ def learn_array(noisy: Channels) -> PathCoder:
 
 
 def learn_priors(
-    space: Space, tables: Tables, samples: np.ndarray, code: Callable[[Tables, np.ndarray, int], Coded], budgets: Sequence[int]
+    space: Space,
+    tables: Tables,
+    samples: np.ndarray,
+    code: Callable[[Tables, np.ndarray, int], Coded],
+    budgets: Sequence[int],
 ) -> Tables:
     """Code samples at each budget in turn, count what was written, and repeat with the tables that this gives."""
     per_budget = sum(most_paths(space, bits) for bits in budgets) / 2
     for round_index in range(ROUNDS):
-        count = min(len(samples), int(PATH_SYMBOLS * (round_index + 1) / ROUNDS / per_budget) + 1)
+        share = 3.0 ** (round_index + 1 - ROUNDS)  # the early rounds only need to be roughly right
+        count = min(len(samples), int(share * PATH_SYMBOLS / per_budget) + 1)
         work = [
             (np.arange(span.start, span.stop) + count * (index + round_index * len(budgets)), bits)
             for index, bits in enumerate(budgets)
             for span in spans(count, BATCH)
         ]
         coded = thread_map(lambda item, now=tables: code(now, samples[item[0] % len(samples)], item[1]), work)  # type: ignore[misc]
-        tables = learn_tables(space, tables, np.concatenate([c.records for c in coded]), np.concatenate([c.counts for c in coded]))
+        tables = learn_tables(
+            space, tables, np.concatenate([c.records for c in coded]), np.concatenate([c.counts for c in coded])
+        )
     return tables
 
 

@@ -24,13 +24,15 @@ def _rings() -> np.ndarray:
     return np.array(rings, np.int32)
 
 
-def _tables(space: Space, relative: bool, classes: np.ndarray, kinds: np.ndarray, parents: np.ndarray, positions: np.ndarray) -> Tables:
+def _tables(
+    space: Space, relative: bool, classes: np.ndarray, kinds: np.ndarray, parents: np.ndarray, positions: np.ndarray
+) -> Tables:
     rings = _rings()
     radii = (rings[:-1] + rings[1:]) / 2
     sharpness = np.sqrt(1 - 1 / np.array(space.periods) ** 2) * (np.array(space.sizes) > 1)
     cells = np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, np.minimum(radii / CELL, s.FINE / 2))), 1)
-    counts = map(cumulative, (classes, kinds, parents, positions))
-    return Tables(*counts, rings, cells.astype(np.int32), relative)  # type: ignore[call-arg]
+    classes, kinds, parents, positions = map(cumulative, (classes, kinds, parents, positions))
+    return Tables(classes, kinds, parents, positions, rings, cells.astype(np.int32), relative)
 
 
 def _offsets(space: Space, axis: int) -> np.ndarray:
@@ -41,7 +43,9 @@ def _offsets(space: Space, axis: int) -> np.ndarray:
 
 def _guesses(space: Space) -> tuple[np.ndarray, ...]:
     previous, own = np.ogrid[: s.CLASSES, : s.CLASSES]
-    classes = np.where(previous == 0, 1.0, 0.6 ** np.where(own > previous, 3 * (own - previous), previous - own) + 0.05 * (own == 0))
+    classes = np.where(
+        previous == 0, 1.0, 0.6 ** np.where(own > previous, 3 * (own - previous), previous - own) + 0.05 * (own == 0)
+    )
     positions = np.zeros((3, s.KINDS, s.STRENGTHS, max(space.spans) * PER_BIN))
     for axis in range(3):
         offsets = _offsets(space, axis)
@@ -84,10 +88,14 @@ def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.n
         offered = np.bincount(ranks[mine] - 1, minlength=MAX_PATHS) + 20 * (np.arange(MAX_PATHS) == MAX_PATHS - 1)
         for _ in range(20):  # a parent competes only with those that came before the path
             parents[kind] = chosen / (offered / parents[kind].cumsum())[::-1].cumsum()[::-1]
-    return _tables(space, tables.relative, classes, kinds, parents, _learn_positions(space, tables, records, samples, ranks))
+    return _tables(
+        space, tables.relative, classes, kinds, parents, _learn_positions(space, tables, records, samples, ranks)
+    )
 
 
-def _learn_positions(space: Space, tables: Tables, records: np.ndarray, samples: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def _learn_positions(
+    space: Space, tables: Tables, records: np.ndarray, samples: np.ndarray, ranks: np.ndarray
+) -> np.ndarray:
     """Each path's count is spread over its cell in proportion to the density, a few times over."""
     from scipy.ndimage import gaussian_filter1d
 
@@ -95,7 +103,9 @@ def _learn_positions(space: Space, tables: Tables, records: np.ndarray, samples:
     for axis in range(space.axes):
         size, column = space.spans[axis] * PER_BIN, s.POSITION + axis
         from_first = records[samples, 0, column] * (ranks > 0) * (tables.relative or axis == ELEVATION)
-        anchors = np.where(paths[:, s.KIND] >> min(axis, AZIMUTH) & 1, records[samples, paths[:, s.PARENT], column], from_first)
+        anchors = np.where(
+            paths[:, s.KIND] >> min(axis, AZIMUTH) & 1, records[samples, paths[:, s.PARENT], column], from_first
+        )
         centres = (paths[:, column] - anchors) / s.TABLE_UNIT % size + size
         reach = size / tables.cells[axis, paths[:, s.CLASS]] / 2
         lows = np.floor(centres - reach + 0.5).astype(int)
@@ -123,7 +133,9 @@ def search_penalties(space: Space, tables: Tables) -> np.ndarray:
     for axis in DELAY, ELEVATION, AZIMUTH:
         size, points = space.spans[axis] * PER_BIN, len(grid_positions(space, axis))
         counts = np.diff(tables.positions[axis, 0, 1:, : size + 1]).sum(axis=0)
-        chance = np.roll(counts, PER_BIN // 4).reshape(points, -1).sum(axis=1) / counts.sum() * min(points, OVERSAMPLING)
+        chance = (
+            np.roll(counts, PER_BIN // 4).reshape(points, -1).sum(axis=1) / counts.sum() * min(points, OVERSAMPLING)
+        )
         chances.append(np.full(points, 1 / space.spans[axis]) if tables.relative else chance)
     return np.minimum(-np.log(np.outer(np.outer(*chances[:2]), chances[2])), MOST_PENALTY).astype(np.float32)
 
@@ -135,9 +147,11 @@ def table_tensors(tables: Tables) -> Tensors:
 def read_tables(space: Space, relative: bool, tensors: Tensors) -> Tables:
     """Undo `table_tensors`, refusing tables that the kernels could not index safely."""
     model = first_tables(space, relative)
-    tables = model._replace(**{name.removeprefix("tables."): np.array(tensors[name]) for name in table_tensors(model)})
+    tables = Tables._make([*(np.array(tensors[name]) for name in table_tensors(model)), relative])
     same_form = all(a.shape == b.shape and a.dtype == b.dtype for a, b in zip(tables[:-1], model[:-1], strict=True))
-    if not (same_form and all(map(is_table, tables[:5])) and tables.first_rings[1] == 1 and tables.first_rings[-1] < 2**12):
+    if not (
+        same_form and all(map(is_table, tables[:5])) and tables.first_rings[1] == 1 and tables.first_rings[-1] < 2**12
+    ):
         raise AncinetError("the model's tables are not valid")
     if tables.cells.min() < 1 or np.any(tables.cells > np.array(space.spans)[:, None] * s.FINE // 2):
         raise AncinetError("the model's grids are not valid")

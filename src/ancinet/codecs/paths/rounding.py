@@ -31,7 +31,9 @@ def plan_paths(space: Space, positions: np.ndarray, gains: np.ndarray, count: in
     for path in range(count):
         atoms.factors(space, positions[path], rows, columns, path, zero + 1)
         for other in range(path + 1):
-            gram[path, other] = gram[other, path] = atoms.dot(rows, path, rows, other, zero) * atoms.dot(columns, path, columns, other, zero)
+            gram[path, other] = gram[other, path] = atoms.dot(rows, path, rows, other, zero) * atoms.dot(
+                columns, path, columns, other, zero
+            )
         gram[path, path] += atoms.RIDGE
     for path in range(count):
         for plane in range(space.planes):
@@ -67,12 +69,17 @@ def _length(table: np.ndarray, symbol: int, count: int) -> float:
 
 
 @inner
-def _nearest_cell(table: np.ndarray, length: int, cells: int, start: int, wanted: float, weight: float) -> tuple[float, int]:
+def _nearest_cell(
+    table: np.ndarray, length: int, cells: int, start: int, wanted: float, weight: float
+) -> tuple[float, int]:
     """The cheapest of the two cells around `wanted` and the anchor's: bits plus weighted squared error, and place."""
     exact = (wanted - start) / length % 1.0 * cells
     below, best, chosen, total = int(exact), np.inf, 0, table[length // syntax.TABLE_UNIT] * syntax.TABLE_UNIT
     for candidate in below, below + 1, 0 if 2 * below < cells else cells:
-        cell, error = candidate if candidate < cells else 0, weight * ((exact - candidate) * length / (cells * FINE)) ** 2
+        cell, error = (
+            candidate if candidate < cells else 0,
+            weight * ((exact - candidate) * length / (cells * FINE)) ** 2,
+        )
         if error >= best:
             continue
         width = syntax.edge(table, length, cells, cell + 1) - syntax.edge(table, length, cells, cell)
@@ -83,7 +90,9 @@ def _nearest_cell(table: np.ndarray, length: int, cells: int, start: int, wanted
 
 
 @inner
-def _choose_position(space: Space, tables: Tables, paths: np.ndarray, index: int, wanted: np.ndarray, weight: float) -> None:
+def _choose_position(
+    space: Space, tables: Tables, paths: np.ndarray, index: int, wanted: np.ndarray, weight: float
+) -> None:
     """Give record `index`, whose ring is set, its cheapest kind, parent and cells."""
     path, best = paths[index], np.inf
     found = syntax.class_of(tables, path[RING])
@@ -98,7 +107,10 @@ def _choose_position(space: Space, tables: Tables, paths: np.ndarray, index: int
                     cost = np.inf
             for axis in range(space.axes):
                 if cost < best:
-                    table, start = tables.positions[axis, kind, strength], syntax.anchor(tables, paths, index, kind, parent, axis)
+                    table, start = (
+                        tables.positions[axis, kind, strength],
+                        syntax.anchor(tables, paths, index, kind, parent, axis),
+                    )
                     exact, count = (wanted[axis] - space.origins[axis]) * FINE, np.int64(tables.cells[axis, found])
                     more, cells[axis] = _nearest_cell(table, FINE * space.spans[axis], count, start, exact, weight)
                     cost += more
@@ -111,7 +123,9 @@ def _choose_position(space: Space, tables: Tables, paths: np.ndarray, index: int
 
 
 @inner
-def _project(space: Space, image: np.ndarray, path: np.ndarray, index: int, basis: tuple[np.ndarray, ...], work: np.ndarray) -> float:
+def _project(
+    space: Space, image: np.ndarray, path: np.ndarray, index: int, basis: tuple[np.ndarray, ...], work: np.ndarray
+) -> float:
     """Extend the basis by a record's atom, fill its coefficient, and return that coefficient's energy."""
     (rows, columns), factor, coefficients, position = basis[:2], basis[2], basis[3], basis[4][0]
     syntax.place(space, path, position)
@@ -159,7 +173,14 @@ def _round_phases(space: Space, path: np.ndarray, values: np.ndarray) -> None:
 
 @inner
 def _round_paths(
-    coder: Coder, space: Space, tables: Tables, image: np.ndarray, plan: np.ndarray, knobs: tuple[float, float, float], bits: int, paths: np.ndarray
+    coder: Coder,
+    space: Space,
+    tables: Tables,
+    image: np.ndarray,
+    plan: np.ndarray,
+    knobs: tuple[float, float, float],
+    bits: int,
+    paths: np.ndarray,
 ) -> tuple[float, int, float]:
     """Round the planned paths in turn, leaving out any that does not fit in `bits`.
 
@@ -227,7 +248,7 @@ def _round_paths(
             coder[0][at] = saved[int(fits), at]
         gained, count = gained + gain * fits, count + fits
     paths[count, RING] = 0
-    return gained, count, bits - rc.bits_used(coder) - missing
+    return gained, int(count), bits - rc.bits_used(coder) - missing
 
 
 @inner
@@ -257,7 +278,14 @@ def likely_count(space: Space, residuals: np.ndarray, found: int, bits: float, n
 
 @inner
 def best_rounding(
-    header: Coder, space: Space, tables: Tables, image: np.ndarray, plan: np.ndarray, steps: Steps, bits: int, best: np.ndarray
+    header: Coder,
+    space: Space,
+    tables: Tables,
+    image: np.ndarray,
+    plan: np.ndarray,
+    steps: Steps,
+    bits: int,
+    best: np.ndarray,
 ) -> tuple[float, int, int]:
     """Search the step, after a `header` of known length. Return the energy gained, the records and the step."""
     (octave, noise, grid, lowest, highest), count, total = steps, len(plan), 0.0

@@ -41,7 +41,15 @@ def make_space(rows: int, period: int, azimuths: int, elevations: int = 1, polar
     angles = np.pi * np.arange(max(sizes)) / np.array(periods)[:, None]
     half_turns = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     origin = -MARGIN if span < period else 0
-    return Space(sizes, periods, (span, azimuths, elevations), (origin, 0, 0), 2 + (elevations > 1), 2 * polarisations, half_turns)
+    return Space(
+        sizes,
+        periods,
+        (span, azimuths, elevations),
+        (origin, 0, 0),
+        2 + (elevations > 1),
+        2 * polarisations,
+        half_turns,
+    )
 
 
 def grid_positions(space: Space, axis: int) -> np.ndarray:
@@ -52,10 +60,14 @@ def grid_positions(space: Space, axis: int) -> np.ndarray:
 def make_grid(space: Space) -> Grid:
     def kernels(axis: int) -> np.ndarray:
         positions, period = grid_positions(space, axis)[:, None] + 1e-6, space.periods[axis]
-        return np.sin(np.pi * positions) / (period * np.sin(np.pi * (positions - np.arange(space.sizes[axis])) / period))
+        return np.sin(np.pi * positions) / (
+            period * np.sin(np.pi * (positions - np.arange(space.sizes[axis])) / period)
+        )
 
     rows, columns = np.kron(kernels(DELAY), kernels(ELEVATION)), kernels(AZIMUTH).T
-    return Grid(rows.astype(np.float32), np.ascontiguousarray(columns, np.float32), len(grid_positions(space, ELEVATION)))
+    return Grid(
+        rows.astype(np.float32), np.ascontiguousarray(columns, np.float32), len(grid_positions(space, ELEVATION))
+    )
 
 
 def straightening(space: Space, axis: int) -> np.ndarray:
@@ -67,7 +79,9 @@ def straightening(space: Space, axis: int) -> np.ndarray:
 def to_images(values: np.ndarray) -> np.ndarray:
     """Complex [sample, row, polarisation, azimuth] as images."""
     count, rows, polarisations, azimuths = values.shape
-    return np.stack([values.real, values.imag], axis=3, dtype=np.float32).reshape(count, rows, 2 * polarisations * azimuths)
+    return np.stack([values.real, values.imag], axis=3, dtype=np.float32).reshape(
+        count, rows, 2 * polarisations * azimuths
+    )
 
 
 def from_images(images: np.ndarray, space: Space) -> np.ndarray:

@@ -120,7 +120,9 @@ def code_path(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, ind
         length, start = FINE * space.spans[axis], anchor(tables, paths, index, path[KIND], path[PARENT], axis)
         cells = 1 if is_reference and axis == DELAY else np.int64(tables.cells[axis, found])
         table = tables.positions[axis, path[KIND], path[STRENGTH]]
-        path[POSITION + axis] = (start + _position(coder, table, length, cells, (path[POSITION + axis] - start) % length)) % length
+        path[POSITION + axis] = (
+            start + _position(coder, table, length, cells, (path[POSITION + axis] - start) % length)
+        ) % length
     if space.planes > 2:
         # A split is as likely as the area of its torus, which grows as sin 2ψ: nearly a parabola.
         count, split, below = splits(path[RING], space.planes), 0, 0
@@ -142,7 +144,7 @@ def code_paths(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, bi
     count = np.int64(0)
     while code_path(coder, space, tables, paths, count, bits):
         count += 1
-    return count
+    return int(count)
 
 
 @inner

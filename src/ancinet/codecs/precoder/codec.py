@@ -11,7 +11,18 @@ from ancinet.codecs.paths.coder import Coded, most_paths
 from ancinet.codecs.paths.fit import Fit, new_fits
 from ancinet.codecs.paths.learning import learn_priors
 from ancinet.codecs.paths.priors import first_tables, read_tables, search_penalties, table_tensors
-from ancinet.codecs.paths.space import AZIMUTH, DELAY, ELEVATION, Grid, Space, from_images, make_grid, make_space, straightening, to_images
+from ancinet.codecs.paths.space import (
+    AZIMUTH,
+    DELAY,
+    ELEVATION,
+    Grid,
+    Space,
+    from_images,
+    make_grid,
+    make_space,
+    straightening,
+    to_images,
+)
 from ancinet.codecs.paths.syntax import Tables
 from ancinet.codecs.precoder import kernels
 from ancinet.core.arrays import Channels, Shape
@@ -84,10 +95,12 @@ class PrecoderCodec(Codec):
         transform = np.array([forward.real, forward.imag, forward.real.T, -forward.imag.T], np.float32)
         fits, scores = new_fits(self.space, len(vectors), limit), np.empty((len(vectors), limit))
         kernels.pursue(self.space, *self._search, transform, vectors, fits, scores)
-        likely = scores[:, limit // 2 : max(4 * limit // 5, limit // 2 + 1)].sum(axis=1)
+        likely = scores[:, limit // 2 :].sum(axis=1)
         best = likely.reshape(count, starts).argmax(axis=1) + starts * np.arange(count)
         coded = Coded.empty(np.zeros(count, np.int64), bits)
-        kernels.encode(self.space, self.tables, transform, vectors[best], Fit(*(a[best] for a in fits)), bits, tuple(coded))
+        kernels.encode(
+            self.space, self.tables, transform, vectors[best], Fit(*(a[best] for a in fits)), bits, tuple(coded)
+        )
         return coded
 
     def _encode(self, noisy: Channels, bits: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from ancinet.core.jit import inner, kernel
 
 STEPS = (0.0, 0.0, 12, -168, 0)  # no scale is sent, so the step is the encoder's own affair
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
-POLISHES = 3
+POLISHES = 4
 
 
 @inner
@@ -42,7 +42,9 @@ def align(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.nd
         match, power = 1e-20 + 0j, atoms.dot(turned, subband, turned, subband, np.int64(0)) + 1e-20
         for start in range(0, length, 2 * width):
             for at in range(start, start + width):
-                match += complex(vectors[subband, at], -vectors[subband, at + width]) * complex(turned[subband, at], turned[subband, at + width])
+                match += complex(vectors[subband, at], -vectors[subband, at + width]) * complex(
+                    turned[subband, at], turned[subband, at + width]
+                )
         score, total = score + abs(match) ** 2 / power, total + power**FOLLOWING
         turn = match / abs(match) * power ** (FOLLOWING / 2)
         for start in range(0, length, 2 * width):
@@ -64,7 +66,15 @@ def _clear(image: np.ndarray) -> None:
 
 
 @kernel
-def pursue(space: Space, grid: Grid, prior: np.ndarray, transform: np.ndarray, vectors: np.ndarray, fits: Fit, scores: np.ndarray) -> None:
+def pursue(
+    space: Space,
+    grid: Grid,
+    prior: np.ndarray,
+    transform: np.ndarray,
+    vectors: np.ndarray,
+    fits: Fit,
+    scores: np.ndarray,
+) -> None:
     """Fill each fit, starting from the phases that its vectors come with. `scores` get the SGCS of each size."""
     shape = grid.rows.shape[1], space.planes * space.sizes[AZIMUTH]
     image, residual, model = np.empty(shape, np.float32), np.empty(shape, np.float32), np.empty(shape, np.float32)
@@ -76,7 +86,7 @@ def pursue(space: Space, grid: Grid, prior: np.ndarray, transform: np.ndarray, v
         atoms.copy_rows(image, residual, len(image))
         atoms.copy_rows(prior, penalties, len(prior))
         for count in range(len(fit.residuals)):
-            add_path(space, grid, image, residual, penalties, 0.01 * atoms.energy(residual) / (count + 1), fit, count)
+            add_path(space, grid, image, residual, penalties, 0.008 * atoms.energy(residual), fit, count)
             for row in range(shape[0]):
                 for column in range(shape[1]):
                     model[row, column] = image[row, column] - residual[row, column]
@@ -88,22 +98,37 @@ def pursue(space: Space, grid: Grid, prior: np.ndarray, transform: np.ndarray, v
 
 
 @kernel
-def encode(space: Space, tables: Tables, transform: np.ndarray, vectors: np.ndarray, fits: Fit, bits: int, out: tuple[np.ndarray, ...]) -> None:
+def encode(
+    space: Space,
+    tables: Tables,
+    transform: np.ndarray,
+    vectors: np.ndarray,
+    fits: Fit,
+    bits: int,
+    out: tuple[np.ndarray, ...],
+) -> None:
     """Write each fit's payload. `out` is payloads, records and counts."""
     (payloads, records, counts), limit = out, fits.residuals.shape[1]
     shape = space.sizes[DELAY] * space.sizes[2], space.planes * space.sizes[AZIMUTH]
-    image, model, paths = np.empty(shape, np.float32), np.empty(shape, np.float32), np.empty(records.shape[1:], np.int64)
+    image, model, paths = (
+        np.empty(shape, np.float32),
+        np.empty(shape, np.float32),
+        np.empty(records.shape[1:], np.int64),
+    )
     for sample in range(len(vectors)):
         header, best, best_count = rc.start(rc.MEASURE, payloads[sample]), -1.0, 1
-        centre = rounding.likely_count(space, fits.residuals[sample], limit, bits + 8.0, 0.0)
+        centre = rounding.likely_count(space, fits.residuals[sample], limit, bits - 12.0, 0.0)
         stride = 1 + centre // 12
-        # Four numbers of paths, then the best of them again, from a fit that has settled further each time.
+        # Four numbers of paths, then the best of them again, aligned in turn to its rounded and its exact form.
         for attempt in range(4 + POLISHES):
             count = min(max(centre + (attempt - 1) * stride, 1), limit) if attempt < 4 else best_count
             positions, gains = fits.positions[sample, count - 1][:count], fits.gains[sample, count - 1][:count]
             for stage in range(2):
                 _clear(model)
-                atoms.add_atoms(space, positions, gains, count, 1.0, model)
+                if attempt >= 4 and attempt % 2 == 0:
+                    syntax.render(space, records[sample], counts[sample], 1.0, model)
+                else:
+                    atoms.add_atoms(space, positions, gains, count, 1.0, model)
                 align(space, transform, vectors[sample], model, image)
                 if not stage:
                     refine(space, image, positions, gains, np.int64(1), 0.0)

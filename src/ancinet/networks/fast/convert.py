@@ -53,10 +53,13 @@ def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.
     """A frozen copy of `module`, safe to call from many threads."""
     if not kernels:
         return folded(module).to(device)
-    from ancinet.networks.fast.frozen import FrozenBlock, FrozenUnit  # loads Numba
+    from ancinet.networks.fast.frozen import FrozenBlock, FrozenUnit, replay_runs  # loads Numba
 
     frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
-    return _rebuild(frozen, _has_kernel, lambda layer: (FrozenBlock if type(layer) is AnciBlock else FrozenUnit)(layer))
+    frozen = _rebuild(
+        frozen, _has_kernel, lambda layer: (FrozenBlock if type(layer) is AnciBlock else FrozenUnit)(layer)
+    )
+    return replay_runs(frozen)
 
 
 def for_training(module: nn.Module, kernels: bool, share_buffers: bool) -> nn.Module:

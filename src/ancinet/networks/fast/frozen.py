@@ -1,10 +1,14 @@
 """Layers for inference through the Fourier-domain kernels, with normalisation folded into the weights."""
 
+import threading
+from itertools import groupby
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast import spectral
+from ancinet.networks.fast import buffers, spectral
 from ancinet.networks.fast.folding import Layer, folded_parameters, slope_of
 
 
@@ -52,3 +56,44 @@ class FrozenBlock(nn.Module):
 
 def _analyse(images: Tensor) -> Tensor:
     return spectral.analyse(images, spectral.tiling(images.shape[2], images.shape[3])[0])
+
+
+class Replayed(nn.Module):
+    """Consecutive frozen layers. Their kernel calls are recorded once for each batch size, to spare Python."""
+
+    def __init__(self, layers: list[nn.Module]) -> None:
+        super().__init__()
+        self.layers, self.thread = nn.Sequential(*layers), threading.local()
+
+    def forward(self, images: Tensor) -> Tensor:
+        tapes: dict[Any, Any] = vars(self.thread)
+        if images.shape in tapes:
+            calls, inputs, outputs = tapes[images.shape]
+            inputs.copy_(images)
+            for kernel, arguments in calls:
+                kernel(*arguments)
+        else:
+            inputs = torch.empty_like(images, memory_format=torch.channels_last).copy_(images)
+            with buffers.recording() as calls:
+                outputs = self.layers(inputs)
+            tapes[images.shape] = calls, inputs, outputs
+        return outputs.clone()
+
+
+def replay_runs(module: nn.Module) -> nn.Module:
+    """Wrap every run of frozen layers inside `module`."""
+
+    def is_frozen(layer: nn.Module) -> bool:
+        return isinstance(layer, FrozenUnit | FrozenBlock)
+
+    if is_frozen(module):
+        return Replayed([module])
+    if type(module) is nn.Sequential:
+        runs = [
+            [Replayed(list(run))] if frozen else map(replay_runs, list(run))
+            for frozen, run in groupby(module, is_frozen)
+        ]
+        return nn.Sequential(*(layer for run in runs for layer in run))
+    for name, child in module.named_children():
+        setattr(module, name, replay_runs(child))
+    return module

@@ -186,7 +186,9 @@ def _row_inverse(e: _Emitter, row: Any, line: Any) -> None:
 
 
 def _column_step(sign: int) -> Any:
-    def emit(e: _Emitter, source: Any, stride: Any, part: Any, target: Any, target_stride: Any, target_part: Any) -> None:
+    def emit(
+        e: _Emitter, source: Any, stride: Any, part: Any, target: Any, target_stride: Any, target_part: Any
+    ) -> None:
         bins, bin_stride, bin_part = (target, target_stride, target_part) if sign < 0 else (source, stride, part)
 
         def read(index: int) -> Any:
@@ -219,7 +221,9 @@ def _prefetch(e: _Emitter, address: Any) -> None:
     e.prefetch(address)
 
 
-def _finish(e: _Emitter, value: Any, bias: Any, slope: Any, addend: Any, addend_lanes: Any, out: Any, lanes: Any) -> None:
+def _finish(
+    e: _Emitter, value: Any, bias: Any, slope: Any, addend: Any, addend_lanes: Any, out: Any, lanes: Any
+) -> None:
     """Add the bias, apply the leaky ReLU, add a residual, and store."""
     value = e.add(value, e.load(bias))
     value = e.leak(value, value, slope)
@@ -258,7 +262,9 @@ def _product_step(rows: int, half: bool, conjugate: bool) -> Any:
                 scalar = e.at(e.at(a, loop.index, a_column), row, a_row)
                 x, y = e.broadcast(scalar), e.broadcast(e.at(scalar, 1, a_part))
                 builder.store(mix_real(e.add(builder.load(real), e.multiply(x, c)), e.multiply(y, d)), real)
-                builder.store(mix_imaginary(e.add(builder.load(imaginary), e.multiply(y, c)), e.multiply(x, d)), imaginary)
+                builder.store(
+                    mix_imaginary(e.add(builder.load(imaginary), e.multiply(y, c)), e.multiply(x, d)), imaginary
+                )
         for row, (real, imaginary) in enumerate(sums):
             for base, stride, part in (out_ahead, out_row, out_part), (a_ahead, a_row, a_part):
                 e.prefetch(e.at(base, row, stride))
@@ -377,7 +383,22 @@ def multiply(a: Spectra, b: Spectra, out: Spectra, sizes: tuple[int, int, int], 
             vectors, row = b[0] + index * b[1] + column * b[4], 0
             while row < rows:
                 scalars, results = a[0] + index * a[1] + row * a[2], out[0] + index * out[1] + row * out[2] + 4 * column
-                block = (scalars, a[2], a[3], a[4], vectors, b[2], b[3], depth, results, out[2], out[3], scalars + 4 * a[1], 4 * b[1], results + 4 * out[1])
+                block = (
+                    scalars,
+                    a[2],
+                    a[3],
+                    a[4],
+                    vectors,
+                    b[2],
+                    b[3],
+                    depth,
+                    results,
+                    out[2],
+                    out[3],
+                    scalars + 4 * a[1],
+                    4 * b[1],
+                    results + 4 * out[1],
+                )
                 many = rows - row >= ROWS_AT_ONCE
                 if mode == CORRELATE:
                     _correlate_many(block) if many else _correlate_one(block)
@@ -401,7 +422,14 @@ def pointwise(a: tuple[int, int, int], b: int, out: int, sizes: tuple[int, int, 
             for column in range(0, columns, LANES):
                 lanes, vectors = columns - column, b + 4 * (start * columns + column)
                 block = (a[0] + row * a[1] + start * a[2], a[1], a[2], vectors, 4 * columns, piece, bias + 4 * column)
-                rest = (np.float32(slope), lanes if start else 0, out + 4 * (row * columns + column), 4 * columns, lanes, *ahead)
+                rest = (
+                    np.float32(slope),
+                    lanes if start else 0,
+                    out + 4 * (row * columns + column),
+                    4 * columns,
+                    lanes,
+                    *ahead,
+                )
                 _pointwise_many(block + rest) if many else _pointwise_one(block + rest)
             row += ROWS_AT_ONCE if many else 1
 

@@ -17,7 +17,9 @@ GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 def best_device() -> torch.device:
     """This process's GPU if there is one, and otherwise the processor."""
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if torch.cuda.is_available() else torch.device("cpu")
+    return (
+        torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if torch.cuda.is_available() else torch.device("cpu")
+    )
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def one_torch_thread() -> Iterator[None]:
 
 def to_planes(channels: np.ndarray) -> torch.Tensor:
     """Complex [sample, delay, angle] as real [sample, 2, delay, angle], channels last, sharing its memory."""
-    return torch.view_as_real(torch.from_numpy(np.require(channels, requirements="CW"))).permute(0, 3, 1, 2)
+    return torch.view_as_real(torch.from_numpy(np.require(channels, requirements=["C", "W"]))).permute(0, 3, 1, 2)
 
 
 def to_channels(planes: torch.Tensor) -> np.ndarray:

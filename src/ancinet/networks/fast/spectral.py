@@ -72,7 +72,7 @@ def analyse(images: Tensor, cut: Cut) -> Tensor:
     """The spectra of the tiles of `images`, [bin, tile, part, channel]."""
     images = channels_last(images)
     spectra = _new_spectra(images.shape[0] * cut[0] * cut[1], images.shape[1])
-    kernels.analyse(_images(images), cut, _spectra(spectra), _scratch())
+    buffers.launch(kernels.analyse, _images(images), cut, _spectra(spectra), _scratch())
     return spectra
 
 
@@ -90,7 +90,7 @@ def synthesise(
         residual = images.zero_()  # overlapping windows add up
     residual = None if residual is None else channels_last(residual)
     finish = bias.data_ptr(), slope, 0 if residual is None else residual.data_ptr()
-    kernels.synthesise(_spectra(spectra), cut, _images(images), finish, _scratch())
+    buffers.launch(kernels.synthesise, _spectra(spectra), cut, _images(images), finish, _scratch())
     return images
 
 
@@ -98,7 +98,7 @@ def multiply(a: Tensor, b: Tensor, rows: int, depth: int, conjugate: bool = True
     """In every bin, the first `rows` × `depth` of a times b. A half-precision b is always conjugated."""
     out = _new_spectra(rows, b.shape[3])
     mode = kernels.CORRELATE_HALF if b.dtype == torch.half else kernels.CORRELATE if conjugate else kernels.CONVOLVE
-    kernels.multiply(_spectra(a), _spectra(b), _spectra(out), (rows, depth, b.shape[3]), mode)
+    buffers.launch(kernels.multiply, _spectra(a), _spectra(b), _spectra(out), (rows, depth, b.shape[3]), mode)
     return out
 
 
@@ -118,7 +118,9 @@ def product(a: Tensor, b: Tensor, bias: Tensor = _NO_BIAS, slope: float = 1.0) -
     b, rows, columns = b.contiguous(), a.shape[0], b.shape[1]
     out = buffers.empty((rows, columns), (columns, 1), rows * columns)
     source = a.data_ptr(), 4 * a.stride(0), 4 * a.stride(1)
-    kernels.pointwise(source, b.data_ptr(), out.data_ptr(), (a.shape[0], *b.shape), bias.data_ptr(), slope)
+    buffers.launch(
+        kernels.pointwise, source, b.data_ptr(), out.data_ptr(), (a.shape[0], *b.shape), bias.data_ptr(), slope
+    )
     return out
 
 
@@ -130,7 +132,9 @@ def as_pixels(images: Tensor) -> Tensor:
 def as_images(pixels: Tensor, like: tuple[int, ...]) -> Tensor:
     """Undo `as_pixels` in place, for images with the samples, rows and columns of the shape `like`."""
     (samples, _, height, width), channels = like, pixels.shape[1]
-    return pixels.as_strided_((samples, channels, height, width), (height * width * channels, 1, width * channels, channels))
+    return pixels.as_strided_(
+        (samples, channels, height, width), (height * width * channels, 1, width * channels, channels)
+    )
 
 
 def activation_backward(gradient: Tensor, result: Tensor, slope: float) -> tuple[Tensor, Tensor]:

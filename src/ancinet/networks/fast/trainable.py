@@ -40,7 +40,9 @@ class _Convolve(torch.autograd.Function):
             del gradient  # its buffer, still in cache, serves the next step
             if ctx.needs_input_grad[2 + 2 * index]:
                 by_weight = spectral.multiply(spectra.transpose(1, 3), upstream, inputs, tiles)
-                by_weight = spectral.synthesise(by_weight, cut, (inputs, outputs, size, size)).transpose(0, 1).contiguous()
+                by_weight = (
+                    spectral.synthesise(by_weight, cut, (inputs, outputs, size, size)).transpose(0, 1).contiguous()
+                )
             by_parameter += [by_weight, by_bias]
             if ctx.needs_input_grad[0]:
                 mixed = spectral.multiply(upstream, spectral.analyse(weight, cut), tiles, outputs, conjugate=False)
@@ -54,7 +56,9 @@ class _Pointwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, slope: float, weight: Tensor, bias: Tensor) -> Tensor:
         pixels, ctx.slope = spectral.as_pixels(images), slope
-        result = spectral.as_images(spectral.product(pixels, weight.T, spectral.whole_vectors(bias), slope), images.shape)
+        result = spectral.as_images(
+            spectral.product(pixels, weight.T, spectral.whole_vectors(bias), slope), images.shape
+        )
         ctx.save_for_backward(pixels, weight, result)
         return result
 

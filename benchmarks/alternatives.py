@@ -1,0 +1,99 @@
+"""AnciNet through this package against the same network in other runtimes, side by side in one process.
+
+python benchmarks/alternatives.py [--compile]    (OpenVINO joins in if it is installed)
+"""
+
+import copy
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from timing import machine, rates
+
+import ancinet
+from ancinet.core.threads import thread_count
+from ancinet.deployment.halves import write_onnx
+from ancinet.networks.fast.convert import folded
+from ancinet.networks.fast.runner import one_torch_thread, to_planes
+from ancinet.training.recipes import FAST
+from ancinet.training.step import Stage, Stepper
+
+BATCHES = 8, 32, 128
+EAGER = "eager float32 PyTorch"
+
+codec, paths = ancinet.load("ancinet-indoor-4"), ancinet.load("paths-indoor")
+noisy = ancinet.add_noise(ancinet.generate("indoor", 512, seed=1), 10, seed=2)
+planes = to_planes(noisy / (1.25 * np.abs(noisy).max(axis=(1, 2), keepdims=True))).contiguous()
+
+
+def runtimes(folder):
+    """Each alternative as a function of planes, given its best settings."""
+    network, tuned = codec.network, folded(codec.network).to(memory_format=torch.channels_last)
+    write_onnx(folded(network), {"planes": planes[:2]}, ["recovered"], folder / "whole.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would steal the next case's cores
+    session = onnxruntime.InferenceSession(folder / "whole.onnx", options)
+
+    def in_bfloat16(module):
+        return torch.autocast("cpu", torch.bfloat16)(lambda x: module(x.contiguous(memory_format=torch.channels_last)))
+
+    found = {EAGER: network, "PyTorch, folded, bfloat16": in_bfloat16(tuned)}
+    found["ONNX Runtime"] = lambda x: session.run(None, {"planes": x.numpy()})
+    if "--compile" in sys.argv:
+        found["torch.compile, bfloat16"] = in_bfloat16(torch.compile(tuned, dynamic=True))
+    if find_spec("openvino"):
+        sys.modules["openvino_telemetry"] = None  # it would report usage over the network
+        import openvino
+
+        for name, kind in ("float32", "f32"), ("bfloat16", "bf16"):
+            model = openvino.Core().compile_model(folder / "whole.onnx", "CPU", {"INFERENCE_PRECISION_HINT": kind})
+            found[f"OpenVINO, {name}"] = lambda x, model=model: model(x.numpy())
+    return found
+
+
+@torch.inference_mode()
+def inference():
+    with tempfile.TemporaryDirectory() as folder:
+        others = runtimes(Path(folder))
+    cases = {(name, n): (lambda f=run, n=n: f(planes[:n]), n) for name, run in others.items() for n in (1, *BATCHES)}
+    for name, ours, bits in ("ancinet", codec, None), ("ancinet, paths at 256 bits", paths, 256):
+        cases |= {(name, n): (lambda c=ours, b=bits, n=n: c.decode(c.encode(noisy[:n], b)), n) for n in (1, len(noisy))}
+    found = rates(cases, seconds=0.3)
+    best = {name: max(rate for (other, n), rate in found.items() if other == name and n > 1) for name, _ in found}
+    print(f"{'encode and decode':28} samples/s  × eager   one sample, ms  × eager")
+    for name, rate in best.items():
+        alone = found[name, 1]
+        print(f"{name:28} {rate:9.0f} {rate / best[EAGER]:8.2f} {1000 / alone:16.2f} {alone / found[EAGER, 1]:8.2f}")
+
+
+def training():
+    plain = copy.deepcopy(codec.network).train()
+    adam = torch.optim.Adam(plain.parameters(), 1e-6)
+    stepper = Stepper(
+        Stage("all", copy.deepcopy(codec.network), 0.5), FAST.at_rate(1e-6), torch.device("cpu"), codec.shape, 1
+    )
+
+    def eager_step(batch):
+        adam.zero_grad()
+        torch.nn.functional.mse_loss(plain(batch), batch).backward()
+        adam.step()
+
+    def our_step(batch=to_planes(noisy[: FAST.batch] / np.abs(noisy).max())):  # noqa: B008
+        with one_torch_thread():
+            stepper.step(batch, batch, 0.5)
+
+    found = rates(
+        {n: (lambda n=n: eager_step(planes[:n]), n) for n in (8, 32, 64)} | {"ours": (our_step, FAST.batch)}, 1.0, 3
+    )
+    ours, eager = found.pop("ours"), max(found.values())
+    print(f"training the whole network: {ours:.0f} samples/s, against {eager:.0f} for {EAGER}: {ours / eager:.2f}×")
+
+
+print(machine())
+inference()
+training()
