@@ -48,7 +48,7 @@ def describe_model(name: str) -> dict[str, Any]:
     header, tensors = read_archive(model_path(name), "model")
     record = header["record"]
     facts = {
-        "holds": f"a {header['codec']} model, format version {header['version']}",
+        "holds": f"a model of the {header['codec']} codec, format version {header['version']}",
         "samples": describe_shape(header["shape"]),
         **header["settings"],
         "stored numbers": count(sum(tensor.size for tensor in tensors.values())),

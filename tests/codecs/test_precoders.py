@@ -56,7 +56,7 @@ def test_etype2_has_the_standards_bits_and_the_listed_scores(combination, refere
 
 def test_a_budget_picks_the_best_combination_that_fits():
     codec = ancinet.load("etype2")
-    assert [codec.payload_bits(bits) for bits in (64, 128, 192, 256, 384)] == [62, 111, 168, 243, 279]
+    assert [codec.payload_bits(bits) for bits in (64, 128, 192, 256, 328)] == [62, 111, 168, 243, 279]
     with pytest.raises(ancinet.AncinetError, match="62"):
         codec.payload_bits(61)
 

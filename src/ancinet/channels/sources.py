@@ -31,7 +31,7 @@ class Source(ABC):
     count: int
     window_start = 0  # the delay row of the original data that is row 0 here
     receivers = 1  # how many consecutive samples are the antennas of one user
-    subcarriers: int | None = None  # set where the delay rows are the whole transform of this many
+    subcarriers: int | None = None  # how many lie behind the delay rows, where precoders need to know
     holds_precoders = False  # then samples are [subband, port]
 
     def __len__(self) -> int:

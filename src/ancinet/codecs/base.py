@@ -102,7 +102,7 @@ class Codec(ABC):
         """This codec, once it is known to take the samples of `source`. A codebook takes on their shape."""
         rows, columns = source.shape
         if source.holds_precoders and self.task != "precoder":
-            raise AncinetError(f"{source.name} holds precoders, but a {self.name} model takes channels")
+            raise AncinetError(f"{source.name} holds precoders, but this {self.name} model takes channels")
         if not source.holds_precoders and (self.task == "precoder" or (as_precoders and rows > self.shape[0])):
             rows = self.shape[0]
         self.check_shape((rows, columns), source.name)
@@ -175,7 +175,7 @@ class Codec(ABC):
         return [self.name, self.state()[0]]
 
     def _denoise(self, noisy: Channels) -> Channels:
-        raise AncinetError(f"a {self.name} model has no denoiser: use encode and decode")
+        raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
 
     @abstractmethod
     def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:

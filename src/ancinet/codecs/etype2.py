@@ -103,8 +103,6 @@ class EType2Codec(Codec):
 
     def payload_bits(self, bits: int | None) -> int | None:
         budget = super().payload_bits(bits) or 0
-        if budget in self.offered:  # the length of a combination asks for that combination
-            return budget
         return next(length for length in self.offered if length <= budget)
 
     def for_source(self, source: Source, as_precoders: bool = False) -> Codec:
@@ -129,6 +127,8 @@ class EType2Codec(Codec):
     def for_feedback(self, feedback: Feedback) -> Codec:
         named = bytes.fromhex(feedback.decoder)
         codec = EType2Codec((named[6], named[7], named[8]), None, named[9]) if named.startswith(b"etype2") else self
+        if feedback.bits in codec.books:  # its length says which combination wrote it
+            codec = EType2Codec(codec.array, codec.books[feedback.bits].combination, codec.shape[0])
         return Codec.for_feedback(codec, feedback)
 
     def _encode(self, noisy: Channels, bits: Any) -> np.ndarray:

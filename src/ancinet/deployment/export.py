@@ -19,7 +19,7 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
 
 FILES = "handset.onnx", "base_station.onnx", "quantiser.npz", "payload.py", "test_vectors.npz"
-SAMPLES, VECTORS, VECTOR_BITS, CNR_DB = 256, 16, 512, 10
+SAMPLES, VECTORS, VECTOR_BITS, CNR_DB = 96, 16, 512, 10
 
 
 def export(
@@ -41,6 +41,7 @@ def export(
 
     from ancinet.codecs.neural import NeuralCodec
     from ancinet.deployment import halves
+    from ancinet.deployment.int8 import quantise
 
     codec = load(model)
     if not isinstance(codec, NeuralCodec):
@@ -54,16 +55,13 @@ def export(
     noisy = corrupt(clean, CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE))
     with output_folder(folder) as target, tempfile.TemporaryDirectory() as name:
         paths, scratch, planes = [check_output(target / each, force) for each in FILES], Path(name), _planes(noisy)
-        example = torch.from_numpy(planes[[0, -1]])
-        halves.write_onnx(halves.Handset(codec), {"channel": example}, ["codeword", "scale"], scratch / FILES[0])
-        feedback = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
-        halves.write_onnx(halves.BaseStation(codec), feedback, ["channel"], scratch / FILES[1])
+        handset, station = halves.Handset(codec), halves.BaseStation(codec)
         if int8:
-            from ancinet.deployment.int8 import quantise
-
-            inputs = {"channel": planes}
-            quantise(scratch / FILES[1], dict(zip(feedback, _run(scratch / FILES[0], inputs), strict=True)))
-            quantise(scratch / FILES[0], inputs)
+            quantise(handset, station, torch.from_numpy(planes))
+        example = {"channel": torch.from_numpy(planes[[0, -1]])}
+        halves.write_onnx(handset, example, ["codeword", "scale"], scratch / FILES[0])
+        example = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
+        halves.write_onnx(station, example, ["channel"], scratch / FILES[1])
         np.savez(scratch / FILES[2], allow_pickle=False, **codec.quantiser.tensors())
         shutil.copyfile(Path(__file__).with_name("payload.py"), scratch / FILES[3])
         np.savez(

@@ -1,32 +1,132 @@
-"""Quantise an exported half: every convolution and dense layer multiplies int8 weights by int8 activations."""
+"""Make every convolution and dense layer multiply int8 weights by int8 activations.
 
-import logging
-from pathlib import Path
+Plain rounding costs these networks 10 dB: a channel is a few peaks on a flat background, and a rounding error in the
+background is the same at every pixel. So each layer is fitted in turn, to give the float network's outputs from the
+rounded network's inputs, and each weight's rounding error is passed on to the weights not yet rounded (as in GPTQ,
+Frantar et al., 2023).
+"""
 
-import numpy as np
-from onnxruntime import quantization
+from collections.abc import Iterator
 
-from ancinet.core.threads import spans
+import torch
+from torch import Tensor, nn
 
-PRODUCTS = ["Conv", "Gemm"]
+from ancinet.networks.fast.convert import rebuild
 
-
-class _Calibration(quantization.CalibrationDataReader):
-    def __init__(self, inputs: dict[str, np.ndarray]) -> None:
-        count = len(next(iter(inputs.values())))
-        self.batches = ({name: values[span] for name, values in inputs.items()} for span in spans(count, 8))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.batches, None)
+LIMIT = 127
+DAMPING = 1e-3  # towards the float weights, as a share of the inputs' mean power
+HEADROOM = 1.05
+LAST_LAYERS = 4  # whose rounding noise nothing later can filter
+FINER = 16  # the steps of a second term in one of the first; it also takes what the first clips
 
 
-def quantise(path: Path, inputs: dict[str, np.ndarray]) -> None:
-    """Replace the file by its int8 form, calibrated on `inputs`."""
-    logging.disable(logging.WARNING)  # ONNX Runtime gives advice through the root logger
-    try:
-        options = {"OpTypesToExcludeOutputQuantization": PRODUCTS}
-        quantization.quantize_static(
-            path, path, _Calibration(inputs), op_types_to_quantize=PRODUCTS, per_channel=True, extra_options=options
+def _onnx(operator: str, values: Tensor, step: Tensor, dtype: torch.dtype) -> Tensor:
+    inputs = values, step, torch.zeros_like(step, dtype=torch.int8)
+    return torch.onnx.ops.symbolic(operator, inputs, {"axis": 0}, dtype=dtype, shape=values.shape)
+
+
+def _round(values: Tensor) -> Tensor:
+    if not torch.onnx.is_in_onnx_export():
+        return values.round().clamp(-LIMIT - 1, LIMIT)
+    integers = _onnx("QuantizeLinear", values, torch.ones(()), torch.int8)
+    return _onnx("DequantizeLinear", integers, torch.ones(()), torch.float32)
+
+
+class Int8Layer(nn.Module):
+    """Stands in for `layer`. Its first call fits it, on a batch of float inputs followed by their rounded twins."""
+
+    gains: Tensor  # for each input channel: what puts it on the integers
+    levels: Tensor
+    steps: Tensor
+
+    def __init__(self, layer: nn.Conv2d | nn.Linear) -> None:
+        super().__init__()
+        self.layer, self.is_fitted = layer, False
+        # The signal itself passes through the narrow layers, with no other path around them. They are also cheap.
+        self.is_sensitive = isinstance(layer, nn.Linear) or layer.out_channels <= 2 or layer.kernel_size == (1, 1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.is_fitted:
+            exact, rounded = inputs.chunk(2)
+            wanted = self.layer(exact)
+            self._fit(rounded, wanted)
+            return torch.cat([wanted, self(rounded)])
+        if torch.onnx.is_in_onnx_export():
+            weight = _onnx("DequantizeLinear", self.levels, self.steps, torch.float32)
+        else:
+            weight = (self.levels.flatten(1) * self.steps[:, None]).view_as(self.levels)
+        coarse, *fine = self._terms(inputs)
+        outputs = torch.func.functional_call(self.layer, {"weight": weight}, coarse)
+        for term in fine:
+            outputs = outputs + torch.func.functional_call(self.layer, {"weight": weight, "bias": None}, term) / FINER
+        return outputs
+
+    def _terms(self, inputs: Tensor) -> list[Tensor]:
+        """The inputs as integers, and for a sensitive layer what those leave over, as integers too."""
+        scaled = inputs * self.gains
+        coarse = _round(scaled)
+        return [coarse, _round((scaled - coarse) * FINER)] if self.is_sensitive else [coarse]
+
+    def _fit(self, inputs: Tensor, wanted: Tensor) -> None:
+        layer, is_image = self.layer, isinstance(self.layer, nn.Conv2d)
+        by_channel = inputs.transpose(0, 1).flatten(1) if is_image else inputs.reshape(1, -1)
+        gains = LIMIT / (HEADROOM * by_channel.abs().amax(dim=1) + 1e-12)
+        # A background that lies on an integer stays flat, where one between two would flicker.
+        background = (by_channel[:, ::7].median(dim=1).values * gains).abs()
+        gains = gains * torch.where(background >= 3, background.floor() / background.clamp(min=1), 1)
+        self.register_buffer("gains", gains.view(-1, 1, 1) if is_image else gains)
+        rounded = torch.stack([term / FINER**index for index, term in enumerate(self._terms(inputs))]).sum(dim=0)
+        weight = (layer.weight / self.gains).flatten(1).double()
+        if isinstance(layer, nn.Conv2d):
+            levels, steps = _fit_kernel(weight, _patches(layer, rounded, wanted))
+        else:
+            steps = weight.abs().amax(dim=1).clamp(min=1e-30) / LIMIT
+            levels = (weight / steps[:, None]).round()
+        self.register_buffer("levels", levels.to(torch.int8).view_as(layer.weight))
+        self.register_buffer("steps", steps.float())
+        layer.bias, self.is_fitted = None, True
+        left = (
+            (wanted - self(inputs)).transpose(0, 1).flatten(1) if is_image else (wanted - self(inputs)).flatten(0, -2).T
         )
-    finally:
-        logging.disable(logging.NOTSET)
+        layer.bias = nn.Parameter(left.mean(dim=1), requires_grad=False)
+
+
+def _patches(conv: nn.Conv2d, inputs: Tensor, wanted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each sample, [tap, pixel] and [output, pixel]."""
+    for sample, outputs in zip(inputs, wanted, strict=True):
+        yield nn.functional.unfold(sample, conv.kernel_size, padding=conv.padding), outputs.flatten(1)  # type: ignore[arg-type]
+
+
+def _fit_kernel(weight: Tensor, patches: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Integer weights [output, tap] and each output's step, by least squares with a free bias."""
+    taps = weight.shape[1]
+    moments, sums, count = torch.zeros(taps + len(weight), taps).double(), torch.zeros(taps + len(weight)).double(), 0
+    for patch, outputs in patches:
+        both = torch.cat([patch, outputs])
+        moments, sums, count = moments + both @ patch.T, sums + both.sum(dim=1), count + patch.shape[1]
+    gram, cross = (moments - torch.outer(sums, sums[:taps]) / count).split([taps, len(weight)])
+    damping = DAMPING * gram.diag().mean() + 1e-6
+    inverse = torch.linalg.inv(gram + damping * torch.eye(taps))
+    weight = (cross + damping * weight) @ inverse
+    steps, spread = weight.abs().amax(dim=1).clamp(min=1e-30) / LIMIT, torch.linalg.cholesky(inverse).T
+    for tap in range(taps):
+        level = (weight[:, tap] / steps).round().clamp(-LIMIT, LIMIT)
+        weight[:, tap + 1 :] -= torch.outer((weight[:, tap] - level * steps) / spread[tap, tap], spread[tap, tap + 1 :])
+        weight[:, tap] = level
+    return weight, steps
+
+
+def _is_supported(layer: nn.Module) -> bool:
+    if type(layer) is nn.Conv2d:
+        return (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1) and isinstance(layer.padding, tuple)
+    return type(layer) is nn.Linear
+
+
+@torch.no_grad()
+def quantise(handset: nn.Module, station: nn.Module, channels: Tensor) -> None:
+    """Change both halves in place, fitting them on noisy `channels`."""
+    for half in handset, station:
+        rebuild(half, _is_supported, Int8Layer, into_foreign=True)
+    for layer in [layer for layer in station.modules() if isinstance(layer, Int8Layer)][-LAST_LAYERS:]:
+        layer.is_sensitive = True
+    station(*handset(torch.cat([channels, channels])))

@@ -45,7 +45,8 @@ class PrecoderTask:
     """Scores against the precoders of one chunk of `source`, which holds channels or precoders."""
 
     def __init__(self, clean: Channels, source: Source, subbands: int) -> None:
-        self.source, self.subbands, self.responses = source, subbands, self._responses(clean)
+        self.source, self.subbands = source, subbands
+        self.responses = self._responses(clean)
         self.clean = strongest_directions(self.responses)
         self._last: tuple[Channels, Channels] = clean, self.clean
 

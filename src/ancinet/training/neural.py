@@ -59,7 +59,7 @@ class NeuralTraining:
         device, options = best_device(), self.job.described()
         state, tensors = load_checkpoint(checkpoint, options) if checkpoint and resume else (RunState(), {})
         with torch.random.fork_rng(devices=[]), ranks.team(device):
-            torch.manual_seed(self.job.seed)
+            torch.default_generator.manual_seed(self.job.seed)
             self.network = self._assemble()
             if tensors:
                 self.network.load_state_dict(under("network", tensors))

@@ -15,7 +15,7 @@ from ancinet.training import ranks
 from ancinet.training.optimiser import make_optimisers
 from ancinet.training.recipes import Recipe
 
-SHARD_PIXELS = 16 * 32 * 32  # what one thread takes at a time, to stay near its cache
+SHARD_PIXELS = 32 * 32 * 32  # the most that one thread takes at a time
 MIN_SHARD = 4
 
 

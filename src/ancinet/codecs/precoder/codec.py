@@ -31,6 +31,8 @@ from ancinet.core.threads import map_rows
 BUDGETS = 48, 62, 84, 111, 139, 168, 220, 279, 384
 BATCH = 8
 STARTS = 3
+# This over the budget is how many starts are coded in full: short payloads gain the most, and cost the least.
+SEARCH_BITS = 335
 
 
 def _space(subbands: int, array: Array) -> Space:
@@ -96,12 +98,13 @@ class PrecoderCodec(Codec):
         fits, scores = new_fits(self.space, len(vectors), limit), np.empty((len(vectors), limit))
         kernels.pursue(self.space, *self._search, transform, vectors, fits, scores)
         likely = scores[:, limit // 2 :].sum(axis=1)
-        best = likely.reshape(count, starts).argmax(axis=1) + starts * np.arange(count)
-        coded = Coded.empty(np.zeros(count, np.int64), bits)
-        kernels.encode(
-            self.space, self.tables, transform, vectors[best], Fit(*(a[best] for a in fits)), bits, tuple(coded)
-        )
-        return coded
+        tried = min(starts, max(1, SEARCH_BITS // bits))
+        rows = (np.argsort(-likely.reshape(count, starts))[:, :tried] + starts * np.arange(count)[:, None]).ravel()
+        coded, chosen = Coded.empty(np.zeros(len(rows), np.int64), bits), Fit(*(array[rows] for array in fits))
+        kernels.encode(self.space, self.tables, transform, vectors[rows], chosen, bits, tuple(coded))
+        recovered = self._decode(coded.payloads, bits).reshape(count, tried, *self.shape)
+        matches = np.square(np.abs(np.vecdot(recovered, unit_vectors(precoders)[:, None]))).sum(axis=2)
+        return Coded(*(array[matches.argmax(axis=1) + tried * np.arange(count)] for array in coded))
 
     def _encode(self, noisy: Channels, bits: Any) -> np.ndarray:
         return map_rows(lambda some: self._code(some, bits).payloads, noisy, rows=BATCH)

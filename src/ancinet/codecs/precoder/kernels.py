@@ -18,6 +18,7 @@ from ancinet.core.jit import inner, kernel
 STEPS = (0.0, 0.0, 12, -168, 0)  # no scale is sent, so the step is the encoder's own affair
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
 POLISHES = 4
+ASCENT = 1.1
 
 
 @inner
@@ -33,18 +34,24 @@ def _transform(real: np.ndarray, imaginary: np.ndarray, values: np.ndarray, widt
 
 
 @inner
+def _match(vectors: np.ndarray, model: np.ndarray, subband: int, width: int) -> tuple[complex, float]:
+    """In one subband, the inner product of the vector with the model, and the model's power. Neither is zero."""
+    match = 1e-20 + 0j
+    for start in range(0, vectors.shape[1], 2 * width):
+        for at in range(start, start + width):
+            ours = complex(model[subband, at], model[subband, at + width])
+            match += complex(vectors[subband, at], -vectors[subband, at + width]) * ours
+    return match, float(atoms.dot(model, subband, model, subband, np.int64(0))) + 1e-20
+
+
+@inner
 def align(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.ndarray, image: np.ndarray) -> float:
     """Fill `image` with the version of `vectors` that is nearest to the image `model`, and return their SGCS."""
     (subbands, length), width = vectors.shape, space.sizes[AZIMUTH]
     turned, score, total = np.empty(vectors.shape, np.float32), 0.0, 0.0
     _transform(transform[2], transform[3], model.reshape(subbands, length), width, turned)
     for subband in range(subbands):
-        match, power = 1e-20 + 0j, atoms.dot(turned, subband, turned, subband, np.int64(0)) + 1e-20
-        for start in range(0, length, 2 * width):
-            for at in range(start, start + width):
-                match += complex(vectors[subband, at], -vectors[subband, at + width]) * complex(
-                    turned[subband, at], turned[subband, at + width]
-                )
+        match, power = _match(vectors, turned, subband, width)
         score, total = score + abs(match) ** 2 / power, total + power**FOLLOWING
         turn = match / abs(match) * power ** (FOLLOWING / 2)
         for start in range(0, length, 2 * width):
@@ -56,6 +63,26 @@ def align(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.nd
             turned[subband, at] /= math.sqrt(total)
     _transform(transform[0], transform[1], turned, width, image.reshape(subbands, length))
     return score / subbands
+
+
+@inner
+def ascend(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.ndarray, image: np.ndarray) -> None:
+    """Fill `image` with `model` plus a step up the gradient of the SGCS, which leaves each subband's size free."""
+    (subbands, length), width = vectors.shape, space.sizes[AZIMUTH]
+    turned = np.empty(vectors.shape, np.float32)
+    _transform(transform[2], transform[3], model.reshape(subbands, length), width, turned)
+    mean_power = atoms.energy(turned) / subbands + 1e-20
+    for subband in range(subbands):
+        match, power = _match(vectors, turned, subband, width)
+        rate = ASCENT * min(mean_power / power, 2.0)
+        kept = 1 - rate * abs(match) ** 2 / power
+        for start in range(0, length, 2 * width):
+            for at in range(start, start + width):
+                ours = complex(turned[subband, at], turned[subband, at + width])
+                value = kept * ours + rate * match * complex(vectors[subband, at], vectors[subband, at + width])
+                value /= math.sqrt(subbands * mean_power)
+                turned[subband, at], turned[subband, at + width] = value.real, value.imag
+    _transform(transform[0], transform[1], turned, width, image.reshape(subbands, length))
 
 
 @inner
@@ -129,7 +156,7 @@ def encode(
                     syntax.render(space, records[sample], counts[sample], 1.0, model)
                 else:
                     atoms.add_atoms(space, positions, gains, count, 1.0, model)
-                align(space, transform, vectors[sample], model, image)
+                ascend(space, transform, vectors[sample], model, image)
                 if not stage:
                     refine(space, image, positions, gains, np.int64(1), 0.0)
                     plan = rounding.plan_paths(space, positions, gains, count)

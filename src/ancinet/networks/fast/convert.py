@@ -34,19 +34,22 @@ def _has_kernel(layer: nn.Module) -> bool:
     )
 
 
-def _rebuild(module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module]) -> nn.Module:
+def rebuild(
+    module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module], into_foreign: bool = False
+) -> nn.Module:
+    """Put `make(layer)` in the place of every layer that `replaces` picks."""
     if replaces(module):
         return make(module)
-    if isinstance(module, Foreign):
+    if isinstance(module, Foreign) and not into_foreign:
         return module
     for name, child in module.named_children():
-        setattr(module, name, _rebuild(child, replaces, make))
+        setattr(module, name, rebuild(child, replaces, make, into_foreign))
     return module
 
 
 def folded(module: nn.Module) -> nn.Module:
     """An inference copy of `module` made of plain PyTorch layers."""
-    return _rebuild(copy.deepcopy(module).eval(), lambda layer: type(layer) is Unit, folded_unit).requires_grad_(False)
+    return rebuild(copy.deepcopy(module).eval(), lambda layer: type(layer) is Unit, folded_unit).requires_grad_(False)
 
 
 def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
@@ -56,7 +59,7 @@ def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.
     from ancinet.networks.fast.frozen import FrozenBlock, FrozenUnit, replay_runs  # loads Numba
 
     frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
-    frozen = _rebuild(
+    frozen = rebuild(
         frozen, _has_kernel, lambda layer: (FrozenBlock if type(layer) is AnciBlock else FrozenUnit)(layer)
     )
     return replay_runs(frozen)
@@ -70,4 +73,4 @@ def for_training(module: nn.Module, kernels: bool, share_buffers: bool) -> nn.Mo
         return replica
     from ancinet.networks.fast.trainable import TrainableLayer  # loads Numba
 
-    return _rebuild(replica, _has_kernel, TrainableLayer)
+    return rebuild(replica, _has_kernel, TrainableLayer)

@@ -1,0 +1,17 @@
+site_name: ancinet
+theme: readthedocs
+nav:
+  - Five-minute start: index.md
+  - Channels: channels.md
+  - Your own data: own-data.md
+  - Training: training.md
+  - Comparing methods: comparing.md
+  - The path codec: paths.md
+  - Precoders and eType II: precoders.md
+  - Deployment: deployment.md
+  - Results: results.md
+  - Speed: speed.md
+  - What we assumed: assumptions.md
+  - File formats: formats.md
+  - API reference: api.md
+  - Architecture: architecture.md
