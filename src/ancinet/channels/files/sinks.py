@@ -1,9 +1,11 @@
 """Write one array to a container, box by box."""
 
+import io
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -40,48 +42,55 @@ def container_kind(path: Path) -> str:
 
 def write_array(path: Path, target: Target, pieces: Pieces) -> None:
     if target.kind == "npy":
-        _write_npy(path, target, pieces)
+        head, described = io.BytesIO(), np.lib.format.dtype_to_descr(target.dtype)
+        np.lib.format.write_array_header_1_0(head, {"descr": described, "fortran_order": False, "shape": target.shape})
+        _write_raw(path, head.getvalue(), head.tell(), target, pieces, "C")
     elif target.kind in ("h5", "mat73") or (target.kind == "mat" and target.size > MAT_V5_BYTES):
-        _write_hdf5(path, target, pieces, matlab=target.kind != "h5")
+        matlab = target.kind != "h5"
+        _write_raw(path, *_hdf5_head(target, matlab), target, pieces, "F" if matlab else "C")
     else:
         _write_whole(path, target, pieces)
 
 
-def _write_npy(path: Path, target: Target, pieces: Pieces) -> None:
-    header = {"descr": np.lib.format.dtype_to_descr(target.dtype), "fortran_order": False, "shape": target.shape}
+def _write_raw(path: Path, head: bytes, offset: int, target: Target, pieces: Pieces, order: Literal["C", "F"]) -> None:
+    """Write `head`, and the array's bytes from `offset`."""
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        if target.in_order:
+        file.write(head)
+        file.seek(offset)
+        if target.in_order and order == "C":
             for _, piece in pieces:
                 file.write(np.ascontiguousarray(piece, target.dtype).data)
             return
         # Claim the space first: a full disk under a memory map kills the process instead of raising.
         for start in range(0, target.size, 2**24):
             file.write(bytes(min(2**24, target.size - start)))
-    array = np.load(path, mmap_mode="r+")
+    array = np.memmap(path, target.dtype, "r+", offset, target.shape, order)
     for box, piece in pieces:
         array[box] = piece
     array.flush()
 
 
-def _write_hdf5(path: Path, target: Target, pieces: Pieces, matlab: bool) -> None:
+def _hdf5_head(target: Target, matlab: bool) -> tuple[bytes, int]:
+    """An HDF5 file up to its one contiguous array, and where that starts.
+
+    It is made in memory, because the HDF5 library cannot close a file on a full disk.
+    """
     import h5py
 
-    order, part = -1 if matlab else 1, np.finfo(target.dtype).dtype
+    head, part = io.BytesIO(), np.finfo(target.dtype).dtype
     stored = np.dtype([("real", part), ("imag", part)]) if matlab and target.dtype.kind == "c" else target.dtype
-    # Through a Python file, so that a full disk is an ordinary OSError.
-    with path.open("wb+", buffering=0) as raw:
-        with h5py.File(raw, "w", userblock_size=512 if matlab else None) as file:
-            dataset = file.create_dataset(target.key, target.shape[::order], stored)
-            if matlab:
-                dataset.attrs["MATLAB_class"] = np.bytes_("double" if part == np.float64 else "single")
-            if target.axes:
-                file.attrs["axes"] = target.axes
-            for box, piece in pieces:
-                dataset[box[::order]] = np.ascontiguousarray(piece.T if matlab else piece, target.dtype).view(stored)
+    with h5py.File(head, "w", userblock_size=512 if matlab else None) as file:
+        dataset = file.create_dataset(target.key, target.shape[:: -1 if matlab else 1], stored, fill_time="never")
         if matlab:
-            raw.seek(0)
-            raw.write(b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM")
+            dataset.attrs["MATLAB_class"] = np.bytes_("double" if part == np.float64 else "single")
+        if target.axes:
+            file.attrs["axes"] = target.axes
+        dataset[(0,) * dataset.ndim] = np.zeros((), stored)  # the first write places the array, after all else
+        offset = dataset.id.get_offset()
+    if matlab:
+        head.seek(0)
+        head.write(b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM")
+    return head.getvalue(), offset
 
 
 def _write_whole(path: Path, target: Target, pieces: Pieces) -> None:

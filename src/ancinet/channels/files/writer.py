@@ -36,6 +36,8 @@ def write_channels(
     With `like`, they go back to that file's domain and axes, their first row at its delay row `window_start`.
     """
     kind, as_csinet = container_kind(Path(path)), choose(LAYOUTS, layout, "layout")
+    if not count:
+        raise AncinetError("there are no samples to write")
     if as_csinet and like is not None:
         raise AncinetError("pass --layout or --like, not both")
     if like is not None:
