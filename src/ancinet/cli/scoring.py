@@ -89,7 +89,7 @@ def demo(
 
 def reproduce(
     output: o.Folder,
-    budget: Annotated[str, Option(help="smoke (two minutes), default (about an hour) or paper.")] = "default",
+    budget: Annotated[str, Option(help="smoke (two minutes), default (under an hour) or paper.")] = "default",
     train: Annotated[str, Option("--train", "--data", help="Training channels: a file or a scenario.")] = "indoor",
     val: Annotated[str | None, Option(help="Validation channels. [default: a part is held out]")] = None,
     test: Annotated[str | None, Option(help="Test channels; needed with a training file.")] = None,

@@ -1,29 +1,29 @@
 """An endless, repeatable supply of training pairs, and a fixed set of validation pairs."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ancinet.channels.cnr import Cnrs
 from ancinet.channels.files.reader import Reading
-from ancinet.channels.noise import corrupt, estimate_noise_power
+from ancinet.channels.noise import corrupt
 from ancinet.channels.scenarios import open_source
 from ancinet.channels.sources import ArraySource, GeneratedSource, Source
 from ancinet.codecs.base import Examples
-from ancinet.core.arrays import Channels, describe_shape, energies
+from ancinet.core.arrays import Channels, chunk_rows, describe_shape, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
 from ancinet.training.job import Job
 from ancinet.training.recipes import Recipe
+from ancinet.training.self_labelling import Labeller, recorrupt
 
 SCENARIO_EPOCH = 100_000  # the paper's training set
 SLOW_SCENARIO_SAMPLES = 16_000  # drawn once and kept
 MAX_LOADED_ENTRIES = 2**26  # 512 MB; a larger file is streamed
 STREAMED_RUN = 8  # neighbours that are read together from a streamed file
 HELD_OUT_SHARE = 0.1
-RECORRUPTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -104,10 +104,9 @@ class TrainingData:
             measured = np.concatenate(
                 [self._corrupt(channels[at : at + 1], by_row, row) for at, row in enumerate(rows)]
             )
-        pairs = self._pair(channels, measured, noise, start)
         order = rng.permutation(len(rows))  # parts the neighbours of a streamed file
         turns = np.exp(2j * np.pi * rng.random((len(rows), 1, 1)) * (not self.fixed_noise)).astype(np.complex64)
-        return Pairs(pairs.noisy[order] * turns, pairs.target[order] * turns, pairs.target_noise[order])
+        return self._pair(channels[order] * turns, None if measured is None else measured[order] * turns, noise, start)
 
     def validation(self, limit: int) -> Pairs:
         """Up to `limit` pairs that training never sees, without all-zero samples."""
@@ -115,7 +114,8 @@ class TrainingData:
         stop = min(start + limit, len(self.validation_source))
         measured = self.measured.read(start, stop) if self.measured else None
         noise = Stream.of(self.job.seed, Purpose.VALIDATE, Purpose.NOISE)
-        pairs = self._pair(self.validation_source.read(start, stop), measured, noise, 0)
+        channels = self.validation_source.read(start, stop)
+        pairs = Pairs(*recorrupt(channels, noise)) if self.job.noisy_only else self._pair(channels, measured, noise, 0)
         live = energies(pairs.target) > 0
         if not live.any():
             raise AncinetError("every validation sample is all zeros")
@@ -134,12 +134,16 @@ class TrainingData:
             raise AncinetError("every training sample is all zeros")
         return Examples(noisy[live], None if clean is None else clean[live])
 
+    @cached_property
+    def _labeller(self) -> Labeller:
+        return Labeller(self.examples(chunk_rows(self.shape) * 2), self.stream.child(Purpose.FIT).generator())
+
     def _corrupt(self, clean: Channels, noise: Stream, start: int) -> Channels:
         return corrupt(clean, self.cnrs.of_samples(noise, start, len(clean)), self.job.noise, noise, start)
 
     def _pair(self, channels: Channels, measured: Channels | None, noise: Stream, start: int) -> Pairs:
         if self.job.noisy_only:
-            return _recorrupt(channels, noise, start)
+            return Pairs(*self._labeller.pairs(channels, noise, start), np.zeros(len(channels)))
         noisy = self._corrupt(channels, noise, start) if measured is None else measured
         return Pairs(noisy, channels, np.zeros(len(channels)))
 
@@ -148,13 +152,3 @@ def _loaded(source: Source, always: bool) -> Source:
     if not always and len(source) * source.shape[0] * source.shape[1] > MAX_LOADED_ENTRIES:
         return source
     return ArraySource(source.read_all(), source.name)
-
-
-def _recorrupt(noisy: Channels, noise: Stream, start: int) -> Pairs:
-    """Split one noisy sample into two whose noises are independent (Pang et al., "Recorrupted-to-Recorrupted")."""
-    energy = energies(noisy)
-    noise_energy = np.minimum(estimate_noise_power(noisy) * noisy[0].size, energy)
-    cnrs = 10 * np.log10((energy + 1e-300) / (noise_energy + 1e-9 * energy + 1e-300))
-    extra = corrupt(noisy, cnrs, "gaussian", noise, start) - noisy
-    target_noise = noise_energy + energies(extra) / RECORRUPTION**2
-    return Pairs(noisy + RECORRUPTION * extra, noisy - extra / RECORRUPTION, target_noise)

@@ -152,9 +152,8 @@ class NeuralTraining:
             inputs = Runner(network.denoiser or nn.Identity(), self.data.shape)(
                 batch.inputs[: self._affordable(50, 32, 128)]
             )
-            targets = batch.inputs if self.job.noisy_only else batch.targets
             keep = "decoder" not in self.untrained
-            initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(targets), keep_decoder=keep)
+            initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
             if isinstance(teacher, Encoder) and isinstance(network.encoder, Encoder):
                 network.encoder.dense.load_state_dict(teacher.dense.state_dict())

@@ -1,5 +1,6 @@
 """The path codec. For each sample it sends paths or a linear code, whichever comes out closer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,9 +10,10 @@ from ancinet.codecs.base import MAX_BITS, Codec, Cost, Examples, Tensors, prefix
 from ancinet.codecs.feedback import payload_bytes
 from ancinet.codecs.linear import KltCodec
 from ancinet.codecs.paths.coder import BATCH, Fitted, PathCoder, most_paths
-from ancinet.codecs.paths.learning import learn_coder
+from ancinet.codecs.paths.learning import learn_array, learn_coder
 from ancinet.codecs.paths.priors import read_tables, table_tensors
 from ancinet.codecs.paths.space import AZIMUTH, DELAY, make_space
+from ancinet.codecs.subspace import principal_components
 from ancinet.core.arrays import Channels, Shape, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
@@ -51,6 +53,13 @@ class PathCodec(Codec):
         codec, trial = cls(learn_coder(examples.noisy), linear), examples.noisy[-TRIAL_SAMPLES:]
         share = np.mean([codec._is_linear(codec._encode(trial, bits)) for bits in TRIAL_BITS])
         return cls(replace(codec.coder, flag_bits=int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))), linear)
+
+    @classmethod
+    def fit_denoiser(cls, examples: Examples, rng: np.random.Generator) -> Callable[[Channels], Channels]:
+        """`denoise` alone, which needs no tables or quantiser and so is learned in seconds."""
+        (_, rows, columns), size = examples.noisy.shape, min(LINEAR_SIZE, 2 * examples.noisy[0].size)
+        linear = KltCodec((rows, columns), size, *principal_components(examples, size // 2, rng))
+        return cls(learn_array(examples.noisy), linear).denoise
 
     def paths(self, noisy: Any) -> list[Paths]:
         """The paths fitted to each sample of `noisy`, complex [sample, delay, angle], in the order they were found."""

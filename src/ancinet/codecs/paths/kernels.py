@@ -12,6 +12,7 @@ from ancinet.core.jit import inner, kernel
 
 # Steps from 2⁻⁴⁸ to 2¹⁶ all cost the same, so that a user's units do not change the score. Others cost 7 bits more.
 USUAL_LOWEST, USUAL_OCTAVES, LOWEST, OCTAVES = -48, 64, -150, 290
+LEAN = 0.92  # the model of the rate favours too many paths
 DEEPEST = 14  # octaves from a sample's norm down to its finest step
 
 
@@ -56,7 +57,9 @@ def encode(
         lowest, highest = max(lowest, grid * (USUAL_LOWEST if usual else LOWEST)), max(round(octave), LOWEST) * grid
         header = rc.start(rc.MEASURE, payloads[sample])
         _code_header(header, flag_bits, bits, usual, highest)
-        centre = rounding.likely_count(space, fits.residuals[sample], found, bits - rc.bits_used(header), noise)
+        centre = rounding.likely_count(
+            space, fits.residuals[sample], found, LEAN * (bits - rc.bits_used(header)), noise
+        )
         stride, most, step = 1 + centre // 12, -2.0, 0
         for wanted in range(centre - stride, min(centre + 3 * stride, found + stride), stride):
             count = min(wanted, found)
