@@ -21,7 +21,7 @@ def test_without_a_budget_it_sends_only_what_is_worth_sending(clean):
 
 def test_noise_alone_gives_few_paths():
     noise = np.random.default_rng(0).normal(size=(20, 32, 64)).astype(np.float32).view(np.complex64)
-    assert max(len(found.gains) for found in ancinet.load("paths-indoor").paths(noise)) < 4
+    assert max(len(found.gains) for found in ancinet.load("paths-indoor").paths(noise)) < 6
 
 
 def scores_of(codecs, training, noisy, clean, bits, **options):

@@ -15,7 +15,7 @@ WITHOUT_US += "; del sys.argv[0]; runpy.run_path(sys.argv[0])"
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "margin"), [("ancinet-indoor-16", "", 0.05), ("ancinet-indoor-16", "--int8", 0.5)]
+    ("model", "options", "margin"), [("ancinet-lite-indoor-16", "", 0.05), ("ancinet-indoor-16", "--int8", 0.5)]
 )
 def test_the_exported_halves_match_the_library_without_pytorch(model, options, margin, run, noisy, clean):
     run(f"export {model} {options} -o deploy")

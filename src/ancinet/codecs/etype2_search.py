@@ -143,6 +143,7 @@ class Codebook:
         amplitudes = np.rint(-2 * np.log2(relative)).clip(0, AMPLITUDES - 1).astype(np.int64)
         sizes[samples[:, 0], strongest] = np.inf
         kept = (np.argsort(np.argsort(-sizes)) < most) & (relative > 2 ** (-(AMPLITUDES - 1) / 2) / 2)
+        kept &= peaks != 0  # an empty bitmap stands for a blocked user
         phases = np.rint(np.angle(coefficients) * PHASES / (2 * np.pi)).astype(np.int64) % PHASES
         return Report(rotation, beams, taps, kept, strongest, reference, amplitudes, phases)
 

@@ -14,6 +14,7 @@ from ancinet.core.arrays import Channels, Shape
 
 class KltCodec(VectorCodec):
     name = "klt"
+    takes_any_scale = True
 
     def __init__(self, shape: Shape, size: int, components: np.ndarray, shares: np.ndarray) -> None:
         super().__init__(shape)
@@ -25,9 +26,12 @@ class KltCodec(VectorCodec):
         return min(16_000, 2**25 // (shape[0] * shape[1]))
 
     @classmethod
-    def fit(cls, examples: Examples, size: int, rng: np.random.Generator) -> Self:
+    def fit(cls, examples: Examples, size: int, rng: np.random.Generator, least_share: float = 0) -> Self:
+        """Components with under `least_share` of the energy are left out, which shortens the codeword."""
         shape = examples.noisy.shape[1], examples.noisy.shape[2]
-        codec = cls(shape, size, *principal_components(examples, (size + 1) // 2, rng))
+        components, shares = principal_components(examples, (size + 1) // 2, rng)
+        kept = max(1, int((shares >= least_share).sum()))
+        codec = cls(shape, min(size, 2 * kept), components[:kept], shares[:kept])
         scaled = scaling.divide(examples.noisy, scaling.peak_scales(examples.noisy))
         codec.quantiser = Quantiser.fit(codec.compress(scaled), rng)
         return codec

@@ -28,6 +28,11 @@ def _scale_bits(bits: int) -> int:
     return min(9 + bits // 128, 16)
 
 
+def rounded_scales(scales: np.ndarray, bits: int) -> np.ndarray:
+    """The scales as payloads of `bits` bits carry them."""
+    return scaling.scale_values(scaling.scale_codes(scales, _scale_bits(bits)), _scale_bits(bits))
+
+
 @dataclass(frozen=True, eq=False)
 class Quantiser:
     mean: np.ndarray  # [size]

@@ -6,13 +6,14 @@ import numpy as np
 
 from ancinet.codecs import scaling
 from ancinet.codecs.base import Codec
-from ancinet.codecs.quantiser import Quantiser
+from ancinet.codecs.quantiser import Quantiser, rounded_scales
 from ancinet.core.arrays import Channels
 
 
 class VectorCodec(Codec):
     codeword_size: int
     quantiser: Quantiser
+    takes_any_scale = False  # then the codeword can make up for the rounding of the scale
 
     @abstractmethod
     def compress(self, scaled: Channels) -> np.ndarray:
@@ -24,6 +25,8 @@ class VectorCodec(Codec):
 
     def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:
         scales = scaling.peak_scales(noisy)
+        if bits is not None and self.takes_any_scale:
+            scales = rounded_scales(scales, bits)
         codewords = self.compress(scaling.divide(noisy, scales))
         return np.column_stack([codewords, scales]) if bits is None else self.quantiser.pack(codewords, scales, bits)
 

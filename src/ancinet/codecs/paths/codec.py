@@ -19,6 +19,7 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 
 LINEAR_SIZE = 256
+LEAST_SHARE = 1e-5  # weaker components only blur the quantiser's classes
 PATH_FREEDOM = 2.5  # complex numbers' worth of noise that a path absorbs: its gain, its position and its selection
 TRIAL_BITS, TRIAL_SAMPLES = (64, 256), 256
 
@@ -49,7 +50,7 @@ class PathCodec(Codec):
 
     @classmethod
     def fit(cls, examples: Examples, size: int, rng: np.random.Generator) -> Self:
-        linear = KltCodec.fit(examples, min(max(size, LINEAR_SIZE), 2 * examples.noisy[0].size), rng)
+        linear = KltCodec.fit(examples, min(max(size, LINEAR_SIZE), 2 * examples.noisy[0].size), rng, LEAST_SHARE)
         codec, trial = cls(learn_coder(examples.noisy), linear), examples.noisy[-TRIAL_SAMPLES:]
         share = np.mean([codec._is_linear(codec._encode(trial, bits)) for bits in TRIAL_BITS])
         return cls(replace(codec.coder, flag_bits=int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))), linear)
