@@ -18,6 +18,10 @@ os.environ.setdefault(
     "NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12])
 )
 
+# Two workers share the cores, so idle threads must not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
