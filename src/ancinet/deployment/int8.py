@@ -7,6 +7,7 @@ Frantar et al., 2023).
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,8 +58,9 @@ class Int8Layer(nn.Module):
             weight = (self.levels.flatten(1) * self.steps[:, None]).view_as(self.levels)
         coarse, *fine = self._terms(inputs)
         outputs = torch.func.functional_call(self.layer, {"weight": weight}, coarse)
+        unbiased: dict[str, Any] = {"weight": weight, "bias": None}
         for term in fine:
-            outputs = outputs + torch.func.functional_call(self.layer, {"weight": weight, "bias": None}, term) / FINER
+            outputs = outputs + torch.func.functional_call(self.layer, unbiased, term) / FINER
         return outputs
 
     def _terms(self, inputs: Tensor) -> list[Tensor]:
