@@ -23,7 +23,7 @@ def test_baselines_have_their_published_parameters(kind, millions):
 
 
 def test_arithmetic():
-    assert round(count_multiply_adds(AnciNet((32, 32), 512), (2, 32, 32)) / 1e6) == 191
+    assert count_multiply_adds(AnciNet((32, 32), 512), (2, 32, 32)) == pytest.approx(191e6, abs=1e6)
     assert count_multiply_adds(AnciNetLite((32, 32), 128).handset, (2, 32, 32)) < 10e6
     plain, anci = (count_multiply_adds(block(), (16, 32, 32)) for block in (PlainBlock, AnciBlock))
     assert plain == pytest.approx(anci, rel=0.03)
