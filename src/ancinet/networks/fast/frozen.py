@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast import buffers, spectral
+from ancinet.networks.fast import buffers, kernels, spectral
 from ancinet.networks.fast.folding import Layer, folded_parameters, slope_of
 
 
@@ -68,15 +68,14 @@ class Replayed(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         tapes: dict[Any, Any] = vars(self.thread)
         if images.shape in tapes:
-            calls, inputs, outputs = tapes[images.shape]
+            tape, inputs, outputs = tapes[images.shape]
             inputs.copy_(images)
-            for kernel, arguments in calls:
-                kernel(*arguments)
+            kernels.replay(*tape)
         else:
             inputs = torch.empty_like(images, memory_format=torch.channels_last).copy_(images)
             with buffers.recording() as calls:
                 outputs = self.layers(inputs)
-            tapes[images.shape] = calls, inputs, outputs
+            tapes[images.shape] = kernels.as_tape(calls), inputs, outputs
         return outputs.clone()
 
 

@@ -442,3 +442,31 @@ def gate(gradient: int, result: int, out: int, sums: int, sizes: tuple[int, int]
         for group in range(0, channels, LANES):
             at = 4 * (pixel * channels + group)
             _gate_pixel((gradient + at, result + at, out + at, sums + 4 * group, channels - group, np.float32(slope)))
+
+
+def as_tape(calls: list[tuple[Any, tuple[Any, ...]]]) -> tuple[np.ndarray, np.ndarray]:
+    """Recorded calls as a table for `replay`: each row is a kernel's number and its integers, beside its slope."""
+    table, slopes = np.zeros((len(calls), 20), np.int64), np.zeros(len(calls))
+    for row, (called, arguments) in enumerate(calls):
+        flat = [value for each in arguments for value in (each if isinstance(each, tuple) else (each,))]
+        integers = [value for value in flat if not isinstance(value, float)]
+        table[row, : len(integers) + 1] = (analyse, synthesise, multiply, pointwise).index(called), *integers
+        slopes[row] = sum(value for value in flat if isinstance(value, float))
+    return table, slopes
+
+
+@kernel
+def replay(table: np.ndarray, slopes: np.ndarray) -> None:
+    """Make recorded calls without the GIL, which threads would otherwise queue for between any two of them."""
+    for row in range(len(table)):
+        n = table[row]
+        first, second = (n[1], n[2], n[3], n[4], n[5]), (n[6], n[7], n[8], n[9], n[10])
+        third = n[11], n[12], n[13], n[14], n[15]
+        if n[0] == 0:
+            analyse(first, second, third, n[16])
+        elif n[0] == 1:
+            synthesise(first, second, third, (n[16], slopes[row], n[17]), n[18])
+        elif n[0] == 2:
+            multiply(first, second, third, (n[16], n[17], n[18]), n[19])
+        else:
+            pointwise((n[1], n[2], n[3]), n[4], n[5], (n[6], n[7], n[8]), n[9], slopes[row])

@@ -11,7 +11,7 @@ from torch import nn
 from ancinet.core.threads import map_rows
 from ancinet.networks.fast.convert import for_inference, uses_kernels
 
-CPU_BATCH_PIXELS = 8 * 32 * 32
+CPU_BATCH_PIXELS = 16 * 32 * 32
 GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 
