@@ -27,7 +27,7 @@ def test_the_whole_job_matches_the_library_whatever_the_chunks(run, monkeypatch,
 
 
 def test_the_demo_runs_twice_and_models_are_listed(run):
-    assert "ratio 1/64" in run("demo") and "paths, 256 bits" in run("demo")
+    assert "ratio 1/64" in run("demo") and "paths, 256 bits" in run("demo --paths")
     assert sorted(path.name for path in Path().iterdir()) == ["ancinet-demo-2.png", "ancinet-demo.png"]
     assert "ancinet train indoor" in run("models")
 

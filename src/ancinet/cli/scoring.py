@@ -73,6 +73,7 @@ def evaluate(
 
 def demo(
     output: Annotated[Path | None, Option("--output", "-o", help="The picture. [default: ancinet-demo.png]")] = None,
+    paths: Annotated[bool, Option("--paths", help="Add the path codec, which first compiles for 30 s.")] = False,
     force: o.Force = False,
 ) -> None:
     """Run the whole job on the shipped models, and save a picture of it."""
@@ -81,10 +82,12 @@ def demo(
     picture = output or demo.free_picture_name(force)
     figures.check_figure_path(picture, force)
     with progress_bar("scoring") as update:
-        table = demo.demo_table(update)
+        table = demo.demo_table(paths, update)
     print_table(table)
     figures.save_figure(demo.demo_figure(), picture, force)
     print(f"{demo.SAMPLES} generated indoor channels; the picture is {picture}")
+    if not paths:
+        print("ancinet demo --paths adds the path codec, which does better from 256 bits")
 
 
 def reproduce(

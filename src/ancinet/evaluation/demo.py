@@ -1,11 +1,8 @@
 """The whole job on the shipped models, with nothing to download."""
 
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from itertools import count
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,34 +17,15 @@ from ancinet.evaluation.tables import Table, pivot
 
 SAMPLES, SEED = 96, 2020
 RATIOS, PATH_BITS, CNRS = (4, 8, 16, 32, 64), 256, (0, 10, 20)
-STEPS = "fit", "code"
 
 
-def demo_table(on_progress: Callable[[float], None] | None = None) -> Table:
-    # On a first run the path codec's kernels compile. Other processes do that while this one scores the networks.
-    with ProcessPoolExecutor(len(STEPS), get_context("spawn")) as pool:
-        compiled = pool.map(_compile, STEPS)
-        clean = generate("indoor", SAMPLES, seed=SEED)
-        networks = {f"AnciNet, ratio 1/{ratio}": f"ancinet-indoor-{ratio}" for ratio in RATIOS}
-        scores = evaluate(networks, clean, cnr=CNRS, seed=SEED, on_progress=on_progress)
-        list(compiled)
-    scores += evaluate({f"paths, {PATH_BITS} bits": "paths-indoor"}, clean, cnr=CNRS, bits=PATH_BITS, seed=SEED)
+def demo_table(paths: bool, on_progress: Callable[[float], None] | None = None) -> Table:
+    clean = generate("indoor", SAMPLES, seed=SEED)
+    networks = {f"AnciNet, ratio 1/{ratio}": f"ancinet-indoor-{ratio}" for ratio in RATIOS}
+    scores = evaluate(networks, clean, cnr=CNRS, seed=SEED, on_progress=on_progress)
+    if paths:
+        scores += evaluate({f"paths, {PATH_BITS} bits": "paths-indoor"}, clean, cnr=CNRS, bits=PATH_BITS, seed=SEED)
     return pivot(scores, "NMSE (dB)", lambda score: score.model, lambda score: f"CNR {score.cnr_db:g} dB")
-
-
-def _compile(step: str) -> None:
-    """Run one step of the path codec on no samples, which leaves its kernels in Numba's cache."""
-    from ancinet.codecs.paths.coder import Fitted
-    from ancinet.codecs.paths.fit import new_fits
-
-    codec: Any = load("paths-indoor")
-    coder, nothing = codec.coder, np.zeros((0, *codec.shape), np.complex64)
-    if step == "fit":
-        coder.fit(nothing, 2)
-        codec.decode(codec.linear.encode(nothing, PATH_BITS).payloads, PATH_BITS)
-    else:
-        images, numbers = nothing.view(np.float32), np.zeros(0)
-        coder.encode(Fitted(images, new_fits(coder.space, 0, 2), numbers.astype(np.int64), numbers, numbers), PATH_BITS)
 
 
 def demo_figure() -> Figure:
