@@ -8,7 +8,6 @@ from typing import Any
 from ancinet.channels.cnr import Cnrs
 from ancinet.channels.files.layout import OWN_AXES, PRECODER_AXES
 from ancinet.channels.files.reader import ChannelFile, Reading
-from ancinet.channels.files.sinks import container_kind
 from ancinet.channels.files.writer import write_channels
 from ancinet.channels.noise import corrupt
 from ancinet.channels.precoders import as_precoders
@@ -37,6 +36,10 @@ class Output:
     def __post_init__(self) -> None:
         check_output(self.path, self.force)
 
+    def template(self, reading: Reading) -> ChannelFile | None:
+        """The --like file, opened for its form alone."""
+        return ChannelFile(self.like, replace(reading, is_template=True)) if self.like else None
+
     def tracked(self, chunks: Iterable[Any], count: int) -> Iterator[Any]:
         done = 0
         for chunk in chunks:
@@ -54,18 +57,24 @@ class Output:
         like: ChannelFile | None,
         start: int,
     ) -> None:
-        container_kind(self.path)
         if precoders and (self.layout != "ancinet" or (like and not like.holds_precoders)):
             raise AncinetError("precoders cannot be written back as channels: leave out --like and --layout")
-        options = {"force": self.force, "layout": self.layout, "like": like, "window_start": start}
         axes = PRECODER_AXES if precoders else OWN_AXES
-        write_channels(self.path, self.tracked(chunks, count), count, shape, axes=axes, **options)  # type: ignore[arg-type]
+        write_channels(
+            self.path,
+            self.tracked(chunks, count),
+            count,
+            shape,
+            force=self.force,
+            layout=self.layout,
+            like=like,
+            window_start=start,
+            axes=axes,
+        )
 
     def write_from(self, source: Source, chunks: Iterable[Channels], reading: Reading) -> None:
         """Write what `source` has become. A source in our layout knows no window, so the --like file gives it."""
-        like = None
-        if self.like:
-            like = ChannelFile(self.like, replace(reading, delay_rows=source.shape[0], is_template=True))
+        like = self.template(replace(reading, delay_rows=source.shape[0]))
         is_cut = isinstance(source, ChannelFile) and source.shape[0] < source.total_rows
         start = source.window_start if is_cut or like is None else like.window_start
         self.write(chunks, len(source), source.shape, source.holds_precoders, like, start)
@@ -74,10 +83,9 @@ class Output:
 def open_input(data: Any, reading: Reading, output: Output, codec: Codec | None = None, seed: int | None = 0) -> Source:
     """Open a command's input. With --like, the reading options may describe that file alone."""
     reading = codec.reading(reading) if codec else reading
-    if output.like and Path(data).is_file() and not output.like.samefile(data):
-        reading = ChannelFile(output.like, replace(reading, is_template=True)).reading_for_companion(
-            Path(data), reading
-        )
+    is_other_file = output.like and Path(data).is_file() and not output.like.samefile(data)
+    if is_other_file and (like := output.template(reading)):
+        reading = like.reading_for_companion(Path(data), reading)
     return open_source(
         data, reading, Stream.of(seed, Purpose.GENERATE), SCENARIO_SAMPLES, codec.shape[1] if codec else None
     )
@@ -130,10 +138,6 @@ def encode_file(codec: Codec, data: Any, reading: Reading, bits: int | None, out
 def decode_file(codec: Codec, path: Path, reading: Reading, output: Output) -> None:
     file = FeedbackFile(path)
     codec = codec.for_feedback(next(file.chunks(1)))
-    like = (
-        ChannelFile(output.like, replace(codec.reading(reading), window_start=file.window_start, is_template=True))
-        if output.like
-        else None
-    )
+    like = output.template(replace(codec.reading(reading), window_start=file.window_start))
     chunks = map(codec.decode, file.chunks(chunk_rows(codec.shape)))
     output.write(chunks, file.count, codec.shape, codec.task == "precoder", like, file.window_start)
