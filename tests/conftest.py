@@ -11,9 +11,8 @@ ROOT = Path(__file__).parents[1]
 REFERENCE_DATA = ROOT.parent / "shared" / "data"
 
 # Numba's cache misses a change to a function in another file, so each state of the kernels gets its own.
-KERNELS = sorted(
-    text for text in map(Path.read_bytes, (ROOT / "src").rglob("*.py")) if b"@inner" in text or b"@kernel" in text
-)
+SOURCES = map(Path.read_bytes, (ROOT / "src").rglob("*.py"))
+KERNELS = sorted(text for text in SOURCES if b"ancinet.core.jit" in text or b"from numba" in text)
 os.environ.setdefault(
     "NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12])
 )

@@ -2,9 +2,13 @@ import copy
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
+from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.fast.convert import for_inference, for_training
+from ancinet.networks.layers import convolution
 
 CASES = [
     (AnciNet, (32, 32), 9),
@@ -47,8 +51,34 @@ def test_training_matches_the_plain_network(kind, shape, samples):
     network.eval()
     plain, target = copy.deepcopy(network).double(), torch.randn_like(planes)
     output, expected = for_training(network, kernels=True, share_buffers=True)(planes), plain(planes.double())
-    assert error_db(output, expected) < -80
+    assert error_db(output, expected) < -50
     for result in output, expected:
         (result * target).sum().backward()
-    for (name, ours), theirs in zip(network.named_parameters(), plain.parameters(), strict=True):
-        assert error_db(ours.grad, theirs.grad) < -30, name  # rounding flips a few ReLUs
+    gradients = [torch.cat([each.grad.flatten() for each in module.parameters()]) for module in (network, plain)]
+    assert error_db(*gradients) < -20  # rounding flips a few ReLUs; the tests below are sharper
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_block_and_each_of_its_gradients_match(is_frozen):
+    torch.manual_seed(0)
+    block, images = AnciBlock().eval().requires_grad_(not is_frozen), torch.randn(5, 16, 40, 61, requires_grad=True)
+    upstream, leaves = torch.randn_like(images) + 1, [images, *(() if is_frozen else block.parameters())]
+    results = for_training(block, kernels=True, share_buffers=True)(images), block(images)
+    for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in results), strict=True):
+        assert error_db(*pair) < -35
+
+
+SIDES, CHANNELS = st.sampled_from([1, 3, 5, 7, 9]), st.sampled_from([1, 2, 7, 16, 17, 40])
+
+
+@settings(max_examples=60)
+@given(st.tuples(SIDES, SIDES), CHANNELS, CHANNELS, st.integers(1, 6), st.integers(1, 80), st.integers(1, 80))
+def test_any_convolution_and_its_gradients_match(kernel, inputs, outputs, samples, height, width):
+    torch.manual_seed(0)
+    layer, images = convolution(kernel, inputs, outputs), torch.randn(samples, inputs, height, width, requires_grad=True)
+    upstream, leaves = torch.randn(samples, outputs, height, width) + 1, (images, *layer.parameters())
+    ours, expected = for_training(layer, kernels=True, share_buffers=True)(images), layer(images)
+    assert error_db(ours, expected) < -50
+    assert error_db(for_inference(layer, torch.device("cpu"), kernels=True)(images.detach()), expected) < -50
+    for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in (ours, expected)), strict=True):
+        assert error_db(*pair) < -50

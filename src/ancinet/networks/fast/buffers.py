@@ -7,9 +7,6 @@ buffers lie on huge pages, and the one freed last, which is still in cache, is h
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,31 +33,7 @@ class _Pool(threading.local):
         return buffer
 
 
-_pool, _replay_pool = _Pool(), _Pool()
-
-
-class _Recording(threading.local):
-    calls: list[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
-
-
-_recording = _Recording()
-
-
-def launch(kernel: Callable[..., None], *arguments: Any) -> None:
-    """Call a kernel, and note the call if this thread is recording."""
-    kernel(*arguments)
-    if _recording.calls is not None:
-        _recording.calls.append((kernel, arguments))
-
-
-@contextmanager
-def recording() -> Iterator[list[tuple[Callable[..., None], tuple[Any, ...]]]]:
-    """Collect kernel calls that this thread can make again. Their buffers serve nothing but other recordings."""
-    _recording.calls = []
-    try:
-        yield _recording.calls
-    finally:
-        _recording.calls = None
+_pool = _Pool()
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], floats: int) -> Tensor:
@@ -68,9 +41,12 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], floats: int) -> Tens
     # Four sizes to an octave bound what the pool can hold, whatever batch sizes come.
     step = max(SIZE_STEP, 1 << max(floats.bit_length() - 3, 0))
     size = -(-floats // step) * step or step
-    pool = _pool if _recording.calls is None else _replay_pool
-    buffer = pool.take(size)
+    buffer = _pool.take(size)
     lease = buffer.view()
-    weakref.finalize(lease, pool.free[size].append, buffer)
+    weakref.finalize(lease, _pool.free[size].append, buffer)
     # Not a view, so that autograd lets a custom function's output be changed in place.
     return torch.from_numpy(lease).as_strided_(shape, strides)
+
+
+def flat(floats: int) -> Tensor:
+    return empty((floats,), (1,), floats)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from itertools import chain, groupby
 
 import torch
 from torch import nn
@@ -20,7 +21,7 @@ def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
 
 
 def _has_kernel(layer: nn.Module) -> bool:
-    from ancinet.networks.fast.spectral import HALO, MAX_CHANNELS
+    from ancinet.networks.fast.spectral import MAX_REACH, MAX_CHANNELS
 
     if type(layer) is AnciBlock:
         return True
@@ -28,7 +29,7 @@ def _has_kernel(layer: nn.Module) -> bool:
     return (
         type(conv) is nn.Conv2d
         and (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
-        and all(size % 2 and size // 2 <= HALO for size in conv.kernel_size)
+        and all(size % 2 and size // 2 <= MAX_REACH for size in conv.kernel_size)
         and conv.padding in ("same", tuple(size // 2 for size in conv.kernel_size))
         and max(conv.in_channels, conv.out_channels) <= MAX_CHANNELS
     )
@@ -56,13 +57,21 @@ def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.
     """A frozen copy of `module`, safe to call from many threads."""
     if not kernels:
         return folded(module).to(device)
-    from ancinet.networks.fast.frozen import FrozenBlock, FrozenUnit, replay_runs  # loads Numba
+    return _freeze(copy.deepcopy(module).to(device).eval().requires_grad_(False))
 
-    frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
-    frozen = rebuild(
-        frozen, _has_kernel, lambda layer: (FrozenBlock if type(layer) is AnciBlock else FrozenUnit)(layer)
-    )
-    return replay_runs(frozen)
+
+def _freeze(module: nn.Module) -> nn.Module:
+    """Replace each run of layers that have kernels."""
+    from ancinet.networks.fast.frozen import FrozenLayers  # loads Numba
+
+    if _has_kernel(module):
+        return FrozenLayers([module])
+    if type(module) is nn.Sequential:
+        runs = [[FrozenLayers(list(run))] if fast else map(_freeze, list(run)) for fast, run in groupby(module, _has_kernel)]
+        return nn.Sequential(*chain(*runs))
+    for name, child in () if isinstance(module, Foreign) else module.named_children():
+        setattr(module, name, _freeze(child))
+    return module
 
 
 def for_training(module: nn.Module, kernels: bool, share_buffers: bool) -> nn.Module:

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.layers import Unit
 
 Layer = nn.Conv2d | Unit
@@ -24,6 +25,12 @@ def folded_parameters(layer: Layer) -> tuple[Tensor, Tensor]:
     norm = layer.norm
     gain = norm.weight * torch.rsqrt(norm.get_buffer("running_var") + norm.eps)
     return conv.weight * gain.view(-1, 1, 1, 1), torch.addcmul(norm.bias, bias - norm.get_buffer("running_mean"), gain)
+
+
+def folded_branches(block: AnciBlock) -> tuple[Tensor, Tensor]:
+    """A block's two small units as one convolution, whose two halves of outputs are to be summed."""
+    (medium, medium_bias), (narrow, narrow_bias) = folded_parameters(block.medium), folded_parameters(block.narrow)
+    return torch.cat([medium, nn.functional.pad(narrow, (1, 1, 1, 1))]), torch.cat([medium_bias, narrow_bias])
 
 
 def folded_unit(unit: Unit) -> nn.Module:

@@ -1,98 +1,68 @@
-"""Layers for inference through the Fourier-domain kernels, with normalisation folded into the weights."""
+"""Inference through the Fourier-domain kernels, with normalisation folded into the weights."""
 
+import math
 import threading
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.fast import buffers, kernels, spectral
-from ancinet.networks.fast.folding import Layer, folded_parameters, slope_of
+from ancinet.networks.fast.folding import folded_branches, folded_parameters, slope_of
+
+TOGETHER = 1
 
 
-class FrozenUnit(nn.Module):
-    """Stands in for a convolution or a unit."""
+@dataclass(frozen=True)
+class _Convolution:
+    shape: tuple[int, ...]  # of its weight
+    filters: Tensor
+    bias: Tensor
+    slope: float
+    ends_block: bool  # then its outputs are summed into the input of the convolution before
 
-    def __init__(self, layer: Layer) -> None:
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor, slope: float, ends_block: bool = False) -> Self:
+        filters = weight.flatten(1).T.contiguous() if weight[0, 0].numel() == 1 else spectral.filters_of(weight)
+        return cls(weight.shape, filters, spectral.whole_vectors(bias), slope, ends_block)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[1 if self.ends_block else 0]
+
+
+class FrozenLayers(nn.Module):
+    """Stands in for consecutive convolutions, units and Anci-blocks. One call without the GIL runs them all."""
+
+    def __init__(self, layers: list[Any]) -> None:
         super().__init__()
-        weight, bias = folded_parameters(layer)
-        weight, self.bias, self.slope = spectral.square(weight), spectral.whole_vectors(bias), slope_of(layer)
-        self.outputs, self.inputs, self.size = weight.shape[:3]
-        if self.size == 1:
-            self.filters = weight.flatten(1).T.contiguous()
-        else:
-            # Half precision keeps a whole network's spectra in cache, and its error is near −70 dB.
-            spectra = spectral.analyse(weight.transpose(0, 1), spectral.kernel_cut(self.size))
-            self.filters = spectra.to(torch.half, memory_format=torch.contiguous_format)
+        self.convolutions: list[_Convolution] = []
+        self.thread = threading.local()
+        for layer in layers:
+            first = layer.wide if isinstance(layer, AnciBlock) else layer
+            self.convolutions.append(_Convolution.of(*folded_parameters(first), slope_of(first)))
+            if isinstance(layer, AnciBlock):
+                self.convolutions.append(_Convolution.of(*folded_branches(layer), slope_of(layer.medium), True))
 
-    def filter(self, spectra: Tensor, like: Tensor, residual: Tensor | None = None) -> Tensor:
-        """The layer's output plus `residual`, given the spectra of its input `like`."""
-        samples, _, height, width = like.shape
-        mixed = spectral.multiply(spectra, self.filters, spectra.shape[1], self.inputs)
-        shape = samples, self.outputs, height, width
-        return spectral.synthesise(mixed, spectral.tiling(height, width)[1], shape, self.bias, self.slope, residual)
+    def _plan(self, size: tuple[int, ...]) -> tuple[np.ndarray, Tensor, list[Tensor]]:
+        """This thread's calls for images of `size`, their scratch space, and the buffers that they take in turn."""
+        floats = TOGETHER * math.prod(size) * max(each.channels for each in self.convolutions)
+        images, calls = [buffers.flat(floats) for _ in range(2)], []
+        for index, each in enumerate(self.convolutions):
+            # A block ends in the buffer that it began from, and so adds to its input in place.
+            places = {"source": images[index % 2], "target": images[1 - index % 2], "addend": each.ends_block}
+            held = {"filters": each.filters, "bias": each.bias, "target_channels": each.channels}
+            calls.append(spectral.describe(each.shape, size, each.slope, **places, **held))
+        scratch = buffers.flat(max(kernels.scratch_bytes(call, TOGETHER) for call in calls) // 4)
+        return np.array(calls, kernels.CALL), scratch, images
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.size > 1:
-            return self.filter(_analyse(images), images)
-        pixels = spectral.product(spectral.as_pixels(images), self.filters, self.bias, self.slope)
-        return spectral.as_images(pixels, images.shape)
-
-
-class FrozenBlock(nn.Module):
-    """Stands in for an Anci-block, whose two small kernels share one transform."""
-
-    def __init__(self, block: AnciBlock) -> None:
-        super().__init__()
-        self.units = FrozenUnit(block.wide), FrozenUnit(block.medium), FrozenUnit(block.narrow)
-
-    def forward(self, images: Tensor) -> Tensor:
-        wide, medium, narrow = self.units
-        smooth = _analyse(wide.forward(images))
-        return narrow.filter(smooth, images, residual=medium.filter(smooth, images, residual=images))
-
-
-def _analyse(images: Tensor) -> Tensor:
-    return spectral.analyse(images, spectral.tiling(images.shape[2], images.shape[3])[0])
-
-
-class Replayed(nn.Module):
-    """Consecutive frozen layers. Their kernel calls are recorded once for each batch size, to spare Python."""
-
-    def __init__(self, layers: list[nn.Module]) -> None:
-        super().__init__()
-        self.layers, self.thread = nn.Sequential(*layers), threading.local()
-
-    def forward(self, images: Tensor) -> Tensor:
-        tapes: dict[Any, Any] = vars(self.thread)
-        if images.shape in tapes:
-            tape, inputs, outputs = tapes[images.shape]
-            inputs.copy_(images)
-            kernels.replay(*tape)
-        else:
-            inputs = torch.empty_like(images, memory_format=torch.channels_last).copy_(images)
-            with buffers.recording() as calls:
-                outputs = self.layers(inputs)
-            tapes[images.shape] = kernels.as_tape(calls), inputs, outputs
-        return outputs.clone()
-
-
-def replay_runs(module: nn.Module) -> nn.Module:
-    """Wrap every run of frozen layers inside `module`."""
-
-    def is_frozen(layer: nn.Module) -> bool:
-        return isinstance(layer, FrozenUnit | FrozenBlock)
-
-    if is_frozen(module):
-        return Replayed([module])
-    if type(module) is nn.Sequential:
-        runs = [
-            [Replayed(list(run))] if frozen else map(replay_runs, list(run))
-            for frozen, run in groupby(module, is_frozen)
-        ]
-        return nn.Sequential(*(layer for run in runs for layer in run))
-    for name, child in module.named_children():
-        setattr(module, name, replay_runs(child))
-    return module
+        images, size, plans = spectral.channels_last(images), images.shape[2:], vars(self.thread)
+        if size not in plans:
+            plans[size] = self._plan(size)
+        calls, scratch, _ = plans[size]
+        outputs = spectral.new_images((len(images), self.convolutions[-1].channels, *size))
+        kernels.run_layers(calls, images.data_ptr(), outputs.data_ptr(), len(images), TOGETHER, scratch.data_ptr())
+        return outputs

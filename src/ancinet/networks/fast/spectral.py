@@ -1,44 +1,35 @@
 """The kernels as operations on tensors. Images are float32 [sample, channel, row, column], stored channels last."""
 
-import threading
 from functools import cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ancinet.networks.fast import buffers, kernels
-from ancinet.networks.fast.kernels import BINS, LANES, TILE, Cut
+from ancinet.networks.fast.emitter import LANES
+from ancinet.networks.fast.kernels import Call
+from ancinet.networks.fast.steps import BINS, ROW_BINS, TALL, WIDE
 
-HALO = 4  # the farthest that a kernel may reach from its centre
+MAX_REACH = 4  # of a kernel from its centre
 MAX_CHANNELS = 256
-
-_NO_BIAS = torch.zeros(MAX_CHANNELS)
-_thread = threading.local()
 
 
 def padded(channels: int) -> int:
     """`channels`, rounded up to whole vectors."""
-    return -(-channels // LANES) * LANES
+    return kernels.groups_of(channels) * LANES
 
 
-def whole_vectors(bias: Tensor) -> Tensor:
-    """`bias`, padded so that the kernels can read it a vector at a time."""
-    return torch.nn.functional.pad(bias, (0, -len(bias) % LANES)) if len(bias) % LANES else bias
+def whole_vectors(values: Tensor) -> Tensor:
+    """`values`, with the last axis padded so that the kernels can read it a vector at a time."""
+    missing = -values.shape[-1] % LANES
+    return torch.nn.functional.pad(values, (0, missing)) if missing else values
 
 
 @cache
-def tiling(height: int, width: int) -> tuple[Cut, Cut]:
-    """How to cut an image: into overlapping windows that a convolution reads, and the cores that it writes."""
-    # A lone tile's two margins are both zeros, so they can share their positions.
-    step = TILE - HALO if max(height, width) <= TILE - HALO else TILE - 2 * HALO
-    tiles = -(-height // step), -(-width // step), step
-    return (*tiles, HALO, TILE), (*tiles, 0, step)
-
-
-def _scratch() -> int:
-    if not hasattr(_thread, "scratch"):
-        _thread.scratch = torch.empty(kernels.SCRATCH_FLOATS)
-    return _thread.scratch.data_ptr()
+def no_bias(channels: int) -> Tensor:
+    return torch.zeros(padded(channels))
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -52,75 +43,47 @@ def new_images(shape: tuple[int, ...]) -> Tensor:
     return buffers.empty(shape, (sample, 1, width * channels, channels), samples * sample)
 
 
-def _new_spectra(tiles: int, channels: int) -> Tensor:
-    width = padded(channels)
-    stride = 2 * width * tiles + LANES  # an odd number of cache lines, so that bins spread over the cache's sets
-    return buffers.empty((BINS, tiles, 2, width), (stride, 2 * width, width, 1), BINS * stride)
+@cache
+def _basis(height: int, width: int) -> Tensor:
+    """The conjugate spectrum of each tap of a kernel, [bin × part, tap]."""
+    row_bin, column_bin, row, column = np.ogrid[:ROW_BINS, :TALL, :height, :width]
+    angles = 2 * np.pi * (column * (row_bin / ROW_BINS - 0.5 / WIDE) + row * column_bin / TALL)
+    return torch.from_numpy(np.stack([np.cos(angles), np.sin(angles)], 2, dtype=np.float32).reshape(2 * BINS, -1))
 
 
-def _images(images: Tensor) -> kernels.Images:
-    samples, channels, height, width = images.shape
-    return images.data_ptr(), samples, height, width, channels
+def filters_of(weight: Tensor) -> Tensor:
+    """The spectra of a convolution's weight. Half precision keeps them near the core, with an error near −70 dB."""
+    taps = whole_vectors(weight.permute(2, 3, 1, 0)).reshape(weight[0, 0].numel(), -1)
+    return product(_basis(*weight.shape[2:]), taps).half()
 
 
-def _spectra(spectra: Tensor) -> kernels.Spectra:
-    size, (by_bin, by_tile, by_part, by_channel) = spectra.element_size(), spectra.stride()
-    return spectra.data_ptr(), by_bin * size, by_tile * size, by_part * size, by_channel * size
+def taps_of(products: Tensor, height: int, width: int) -> Tensor:
+    """The correlation [row, column, ...] whose conjugate spectra are `products` [bin × part, ...]."""
+    taps = product(_basis(height, width).T, products.flatten(1)) / BINS
+    return taps.view(height, width, *products.shape[1:])
 
 
-def analyse(images: Tensor, cut: Cut) -> Tensor:
-    """The spectra of the tiles of `images`, [bin, tile, part, channel]."""
-    images = channels_last(images)
-    spectra = _new_spectra(images.shape[0] * cut[0] * cut[1], images.shape[1])
-    buffers.launch(kernels.analyse, _images(images), cut, _spectra(spectra), _scratch())
-    return spectra
+def describe(weight_shape: tuple[int, ...], size: tuple[int, ...], slope: float, **rest: Any) -> Call:
+    """The call of a convolution on images of `size`. Tensors among the `rest` must outlive it."""
+    outputs, inputs, height, width = weight_shape
+    fields = {"source": 0, "target": 0, "source_channels": inputs, "target_channels": outputs}
+    fields |= {name: value.data_ptr() if isinstance(value, Tensor) else value or 0 for name, value in rest.items()}
+    fields |= {"height": size[0], "width": size[1], "reach_down": height // 2, "reach_across": width // 2}
+    return Call(inputs=inputs, outputs=outputs, slope=slope, **fields)
 
 
-def synthesise(
-    spectra: Tensor,
-    cut: Cut,
-    shape: tuple[int, ...],
-    bias: Tensor = _NO_BIAS,
-    slope: float = 1.0,
-    residual: Tensor | None = None,
-) -> Tensor:
-    """leaky ReLU(images + bias) + residual, for the images of `shape` whose tiles have these spectra."""
-    images = new_images(shape)
-    if cut[4] > cut[2] and cut[0] * cut[1] > 1:
-        residual = images.zero_()  # overlapping windows add up
-    residual = None if residual is None else channels_last(residual)
-    finish = bias.data_ptr(), slope, 0 if residual is None else residual.data_ptr()
-    buffers.launch(kernels.synthesise, _spectra(spectra), cut, _images(images), finish, _scratch())
-    return images
+def convolve(call: Call, samples: int, together: int) -> None:
+    scratch = buffers.flat(kernels.scratch_bytes(call, together) // 4)
+    kernels.convolve(np.array([call], kernels.CALL), 0, samples, together, scratch.data_ptr())
 
 
-def multiply(a: Tensor, b: Tensor, rows: int, depth: int, conjugate: bool = True) -> Tensor:
-    """In every bin, the first `rows` × `depth` of a times b. A half-precision b is always conjugated."""
-    out = _new_spectra(rows, b.shape[3])
-    mode = kernels.CORRELATE_HALF if b.dtype == torch.half else kernels.CORRELATE if conjugate else kernels.CONVOLVE
-    buffers.launch(kernels.multiply, _spectra(a), _spectra(b), _spectra(out), (rows, depth, b.shape[3]), mode)
-    return out
-
-
-def kernel_cut(size: int) -> Cut:
-    """The cut that centres a square kernel on the margin."""
-    return 1, 1, TILE, HALO - size // 2, TILE
-
-
-def square(weight: Tensor) -> Tensor:
-    """Pad a convolution's weight with zeros, so that its kernel is square."""
-    extra = (weight.shape[2] - weight.shape[3]) // 2
-    return torch.nn.functional.pad(weight, (max(extra, 0),) * 2 + (max(-extra, 0),) * 2) if extra else weight
-
-
-def product(a: Tensor, b: Tensor, bias: Tensor = _NO_BIAS, slope: float = 1.0) -> Tensor:
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, slope: float = 1.0) -> Tensor:
     """leaky ReLU(a @ b + bias) for narrow matrices, on which BLAS libraries are slow."""
     b, rows, columns = b.contiguous(), a.shape[0], b.shape[1]
+    bias = no_bias(columns) if bias is None else bias
     out = buffers.empty((rows, columns), (columns, 1), rows * columns)
     source = a.data_ptr(), 4 * a.stride(0), 4 * a.stride(1)
-    buffers.launch(
-        kernels.pointwise, source, b.data_ptr(), out.data_ptr(), (a.shape[0], *b.shape), bias.data_ptr(), slope
-    )
+    kernels.pointwise(source, b.data_ptr(), out.data_ptr(), (rows, b.shape[0], columns), bias.data_ptr(), slope)
     return out
 
 

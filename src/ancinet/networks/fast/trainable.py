@@ -1,53 +1,59 @@
 """Layers that train through the Fourier-domain kernels, on the plain layers' own parameters."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast import spectral
-from ancinet.networks.fast.folding import Layer, folded_parameters, slope_of
+from ancinet.networks.fast import buffers, spectral
+from ancinet.networks.fast.emitter import LANES
+from ancinet.networks.fast.folding import Layer, folded_branches, folded_parameters, slope_of
+from ancinet.networks.fast.kernels import groups_of, strip_step
+from ancinet.networks.fast.steps import BINS, PRODUCT_ROWS, WIDE
 from ancinet.networks.layers import Unit
+
+TOGETHER = 4  # strips that share each fetch of the filters and of their gradient
 
 
 class _Convolve(torch.autograd.Function):
-    """Convolutions of one input, which share its transform, each with a bias and a leaky ReLU."""
+    """A convolution with a bias and a leaky ReLU. Given a `residual`, the outputs are summed into a copy of it."""
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, slope: float, *parameters: Tensor) -> tuple[Tensor, ...]:
-        samples, inputs, height, width = ctx.shape = images.shape
-        windows, cores = spectral.tiling(height, width)
-        spectra, results, ctx.slope = spectral.analyse(images, windows), [], slope
-        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
-            filters = spectral.analyse(weight.transpose(0, 1), spectral.kernel_cut(weight.shape[2]))
-            mixed = spectral.multiply(spectra, filters, spectra.shape[1], inputs)
-            shape = samples, len(weight), height, width
-            results.append(spectral.synthesise(mixed, cores, shape, spectral.whole_vectors(bias), slope))
-        ctx.save_for_backward(spectra, *parameters[::2], *results)
-        return tuple(results)
+    def forward(ctx: Any, images: Tensor, slope: float, weight: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
+        images, (samples, _, *size) = spectral.channels_last(images), images.shape
+        residual = None if residual is None else spectral.channels_last(residual)
+        result = spectral.new_images((samples, len(weight), *size) if residual is None else residual.shape)
+        signs = torch.empty(samples, *size, groups_of(len(weight)), dtype=torch.int16)
+        filters, bias = spectral.filters_of(weight), spectral.whole_vectors(bias)
+        tensors = {"source": images, "target": result, "filters": filters, "bias": bias, "addend": residual}
+        call = spectral.describe(weight.shape, size, slope, signs=signs, target_channels=result.shape[1], **tensors)
+        spectral.convolve(call, samples, TOGETHER)
+        ctx.save_for_backward(images, weight, signs)
+        ctx.slope = slope
+        return result
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        spectra, *saved = ctx.saved_tensors
-        windows, cores = spectral.tiling(*ctx.shape[2:])
-        tiles, total, by_parameter = spectra.shape[1], None, []
-        for index, gradient in enumerate(gradients):
-            weight, result = saved[index], saved[len(gradients) + index]
-            (outputs, inputs, size, _), cut = weight.shape, spectral.kernel_cut(weight.shape[2])
-            gradient, by_bias = spectral.activation_backward(gradient, result, ctx.slope)
-            upstream, by_weight = spectral.analyse(gradient, cores), None
-            del gradient  # its buffer, still in cache, serves the next step
-            if ctx.needs_input_grad[2 + 2 * index]:
-                by_weight = spectral.multiply(spectra.transpose(1, 3), upstream, inputs, tiles)
-                by_weight = (
-                    spectral.synthesise(by_weight, cut, (inputs, outputs, size, size)).transpose(0, 1).contiguous()
-                )
-            by_parameter += [by_weight, by_bias]
-            if ctx.needs_input_grad[0]:
-                mixed = spectral.multiply(upstream, spectral.analyse(weight, cut), tiles, outputs, conjugate=False)
-                total = mixed if total is None else total.add_(mixed)
-        return None if total is None else spectral.synthesise(total, windows, ctx.shape), None, *by_parameter
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (images, weight, signs), gradient = ctx.saved_tensors, spectral.channels_last(gradient)
+        (outputs, inputs, height, width), (samples, _, *size) = weight.shape, images.shape
+        reverse, sums = weight.transpose(0, 1).flip(2, 3), torch.zeros(groups_of(outputs), WIDE, LANES)
+        by_images = filters = products = by_weight = None
+        if ctx.needs_input_grad[0]:
+            by_images, filters = spectral.new_images(images.shape), spectral.filters_of(reverse)
+        if ctx.needs_input_grad[2]:
+            shape = 2 * BINS, -(-inputs // PRODUCT_ROWS) * PRODUCT_ROWS, spectral.padded(outputs)
+            products = buffers.flat(math.prod(shape)).view(shape).zero_()
+        tensors = {"source": gradient, "target": by_images, "filters": filters, "bias": spectral.no_bias(inputs)}
+        tensors |= {"gates": signs, "sums": sums, "partner": None if products is None else images, "products": products}
+        call = spectral.describe(reverse.shape, size, ctx.slope, source_channels=gradient.shape[1], **tensors)
+        spectral.convolve(call, samples, TOGETHER)
+        if products is not None:
+            by_weight = spectral.taps_of(products, height, width)[:, :, :inputs, :outputs].permute(3, 2, 0, 1).flip(2, 3)
+        own_columns = sums.narrow(1, width // 2, strip_step(size[1], width // 2))  # the rest belong to other strips
+        by_bias = own_columns.sum(1).flatten()[:outputs]
+        return by_images, None, by_weight, by_bias, gradient if ctx.needs_input_grad[4] else None
 
 
 class _Pointwise(torch.autograd.Function):
@@ -75,7 +81,7 @@ def _apply(layer: Layer, images: Tensor) -> Tensor:
     weight, bias = folded_parameters(layer)
     if weight.shape[2:] == (1, 1):
         return _Pointwise.apply(images, slope_of(layer), weight.flatten(1), bias)
-    return _Convolve.apply(images, slope_of(layer), spectral.square(weight), bias)[0]
+    return _Convolve.apply(images, slope_of(layer), weight, bias, None)
 
 
 class TrainableLayer(nn.Module):
@@ -94,6 +100,4 @@ class TrainableLayer(nn.Module):
         if layer.wide.norm.training:
             smooth = TrainableLayer(layer.wide)(images)
             return images + TrainableLayer(layer.medium)(smooth) + TrainableLayer(layer.narrow)(smooth)
-        parameters = *folded_parameters(layer.medium), *folded_parameters(layer.narrow)
-        medium, narrow = _Convolve.apply(_apply(layer.wide, images), slope_of(layer.medium), *parameters)
-        return (medium + narrow).add_(images)
+        return _Convolve.apply(_apply(layer.wide, images), slope_of(layer.medium), *folded_branches(layer), images)
