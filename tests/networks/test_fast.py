@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast.convert import for_inference, for_training
+from ancinet.networks.fast.convert import Replicas, for_inference
 from ancinet.networks.layers import convolution
 
 CASES = [
@@ -21,6 +21,12 @@ CASES = [
 
 def error_db(actual, expected):
     return 20 * torch.log10((actual - expected).norm() / expected.norm())
+
+
+def for_training(module):
+    replicas = Replicas(module, 2, kernels=True, fixed_statistics=True)
+    replicas.fold()
+    return replicas.modules[1]
 
 
 def network_and_input(kind, shape, samples):
@@ -50,7 +56,7 @@ def test_training_matches_the_plain_network(kind, shape, samples):
     network(planes)
     network.eval()
     plain, target = copy.deepcopy(network).double(), torch.randn_like(planes)
-    output, expected = for_training(network, kernels=True, share_buffers=True)(planes), plain(planes.double())
+    output, expected = for_training(network)(planes), plain(planes.double())
     assert error_db(output, expected) < -50
     for result in output, expected:
         (result * target).sum().backward()
@@ -63,9 +69,10 @@ def test_a_block_and_each_of_its_gradients_match(is_frozen):
     torch.manual_seed(0)
     block, images = AnciBlock().eval().requires_grad_(not is_frozen), torch.randn(5, 16, 40, 61, requires_grad=True)
     upstream, leaves = torch.randn_like(images) + 1, [images, *(() if is_frozen else block.parameters())]
-    results = for_training(block, kernels=True, share_buffers=True)(images), block(images)
+    results = for_training(block)(images), block(images)
     for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in results), strict=True):
         assert error_db(*pair) < -35
+    assert error_db(for_inference(block, torch.device("cpu"), kernels=True)(images.detach()), results[1]) < -50
 
 
 SIDES, CHANNELS = st.sampled_from([1, 3, 5, 7, 9]), st.sampled_from([1, 2, 7, 16, 17, 40])
@@ -77,7 +84,7 @@ def test_any_convolution_and_its_gradients_match(kernel, inputs, outputs, sample
     torch.manual_seed(0)
     layer, images = convolution(kernel, inputs, outputs), torch.randn(samples, inputs, height, width, requires_grad=True)
     upstream, leaves = torch.randn(samples, outputs, height, width) + 1, (images, *layer.parameters())
-    ours, expected = for_training(layer, kernels=True, share_buffers=True)(images), layer(images)
+    ours, expected = for_training(layer)(images), layer(images)
     assert error_db(ours, expected) < -50
     assert error_db(for_inference(layer, torch.device("cpu"), kernels=True)(images.detach()), expected) < -50
     for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in (ours, expected)), strict=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,8 +11,7 @@ from torch import Tensor, nn
 
 from ancinet.core.arrays import Shape
 from ancinet.core.threads import thread_count, thread_map
-from ancinet.networks.fast.convert import for_training, uses_kernels
-from ancinet.networks.layers import Unit
+from ancinet.networks.fast.convert import Replicas, uses_kernels
 from ancinet.training import ranks
 from ancinet.training.optimiser import make_optimisers
 from ancinet.training.recipes import Recipe
@@ -61,23 +62,20 @@ class Stepper:
         wanted = max(thread_count(), self.batch * shape[0] * shape[1] // SHARD_PIXELS)
         shards = min(wanted, self.batch // MIN_SHARD) if self.is_sharded else 1
         kernels = uses_kernels(device, shape)
-        self.replicas = [
-            for_training(stage.module, kernels, share_buffers=not index).train() for index in range(shards)
-        ]
-        for layer in (layer for replica in self.replicas for layer in replica.modules()):
-            own = list(layer.parameters())
-            if (isinstance(layer, Unit) and recipe.tuned) or (own and not any(p.requires_grad for p in own)):
-                layer.eval()
+        self.replicas = Replicas(stage.module, shards, kernels, fixed_statistics=recipe.tuned)
         self.reduced_precision = recipe.tuned and not kernels and _has_bfloat16(device)
 
     def step(self, inputs: Tensor, targets: Tensor, progress: float) -> tuple[Tensor, Tensor] | None:
         """Learn from one batch. Return each sample's squared error and energy, or None if it has diverged."""
-        count = len(self.replicas)
-        shards = list(zip(self.replicas, inputs.tensor_split(count), targets.tensor_split(count), strict=True))
-        gradients, errors, energies = zip(*thread_map(self._gradients, shards), strict=True)
-        total = list(gradients[0])
+        modules = self.replicas.modules
+        shards = list(zip(modules, inputs.tensor_split(len(modules)), targets.tensor_split(len(modules)), strict=True))
+        with torch.enable_grad():
+            folded = self.replicas.fold()
+        gradients, errors, energies = zip(*thread_map(partial(self._gradients, folded), shards), strict=True)
         for other in gradients[1:]:
-            torch._foreach_add_(total, other)
+            torch._foreach_add_(gradients[0], other)
+        unfolded = torch.autograd.grad(folded, self.parameters, gradients[0], materialize_grads=True)
+        total = [gradient.contiguous() for gradient in unfolded]
         ranks.average(total)
         if not torch.stack(torch._foreach_norm(total)).sum().isfinite():
             return None
@@ -89,14 +87,14 @@ class Stepper:
             optimiser.step()
         return torch.cat(errors).cpu(), torch.cat(energies).cpu()
 
-    def _gradients(self, shard: tuple[nn.Module, Tensor, Tensor]) -> tuple[list[Tensor], Tensor, Tensor]:
+    def _gradients(self, folded: list[Tensor], shard: tuple[nn.Module, Tensor, Tensor]) -> tuple[Any, Tensor, Tensor]:
         replica, inputs, targets = shard
         with torch.enable_grad():
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced_precision):
                 outputs = replica(inputs.to(self.device))
             errors, energies = errors_and_energies(outputs, targets.to(self.device))
-            loss = objective(errors, energies, self.stage.order, self.recipe, targets[0].numel()) / len(self.replicas)
-            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            loss = objective(errors, energies, self.stage.order, self.recipe, targets[0].numel())
+            gradients = torch.autograd.grad(loss / len(self.replicas.modules), folded, materialize_grads=True)
         return [gradient.contiguous() for gradient in gradients], errors.detach(), energies
 
     def state(self) -> dict[str, Tensor]:

@@ -50,3 +50,10 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], floats: int) -> Tens
 
 def flat(floats: int) -> Tensor:
     return empty((floats,), (1,), floats)
+
+
+def images(shape: tuple[int, ...]) -> Tensor:
+    """Uninitialised [sample, channel, row, column], stored channels last."""
+    samples, channels, height, width = shape
+    sample = height * width * channels
+    return empty(shape, (sample, 1, width * channels, channels), samples * sample)

@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Callable
 from itertools import chain, groupby
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.fast.folding import folded_unit
@@ -21,7 +22,7 @@ def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
 
 
 def _has_kernel(layer: nn.Module) -> bool:
-    from ancinet.networks.fast.spectral import MAX_REACH, MAX_CHANNELS
+    from ancinet.networks.fast.calls import MAX_REACH, MAX_CHANNELS
 
     if type(layer) is AnciBlock:
         return True
@@ -53,33 +54,57 @@ def folded(module: nn.Module) -> nn.Module:
     return rebuild(copy.deepcopy(module).eval(), lambda layer: type(layer) is Unit, folded_unit).requires_grad_(False)
 
 
+def _replace_runs(module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module]) -> nn.Module:
+    """Put `make(layers)` in the place of every run of consecutive layers that `replaces` picks."""
+    if replaces(module):
+        return make([module])
+    if type(module) is nn.Sequential:
+        runs = [(picked, list(run)) for picked, run in groupby(module, replaces)]
+        parts = ([make(run)] if picked else [_replace_runs(each, replaces, make) for each in run] for picked, run in runs)
+        return nn.Sequential(*chain(*parts))
+    for name, child in () if isinstance(module, Foreign) else module.named_children():
+        setattr(module, name, _replace_runs(child, replaces, make))
+    return module
+
+
 def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
     """A frozen copy of `module`, safe to call from many threads."""
     if not kernels:
         return folded(module).to(device)
-    return _freeze(copy.deepcopy(module).to(device).eval().requires_grad_(False))
+    from ancinet.networks.fast.frozen import FrozenDense, FrozenLayers  # loads Numba
+
+    frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
+    return rebuild(_replace_runs(frozen, _has_kernel, FrozenLayers), lambda layer: type(layer) is nn.Linear, FrozenDense)
 
 
-def _freeze(module: nn.Module) -> nn.Module:
-    """Replace each run of layers that have kernels."""
-    from ancinet.networks.fast.frozen import FrozenLayers  # loads Numba
+class Replicas:
+    """Copies of `module` on its own parameters, for threads to train. The first shares its running statistics too."""
 
-    if _has_kernel(module):
-        return FrozenLayers([module])
-    if type(module) is nn.Sequential:
-        runs = [[FrozenLayers(list(run))] if fast else map(_freeze, list(run)) for fast, run in groupby(module, _has_kernel)]
-        return nn.Sequential(*chain(*runs))
-    for name, child in () if isinstance(module, Foreign) else module.named_children():
-        setattr(module, name, _freeze(child))
-    return module
+    def __init__(self, module: nn.Module, count: int, kernels: bool, fixed_statistics: bool) -> None:
+        first = _copy(module, *module.parameters(), *module.buffers()).train()
+        for layer in first.modules():
+            own = list(layer.parameters())
+            if (isinstance(layer, Unit) and fixed_statistics) or (own and not any(each.requires_grad for each in own)):
+                layer.eval()
+        self.runs: list[Any] = []
+        if kernels:
+            first = _replace_runs(
+                first, lambda layer: _has_kernel(layer) and (fixed_statistics or type(layer) is nn.Conv2d), self._run
+            )
+        self.modules = [first, *(_copy(first, *first.parameters(), *self.runs) for _ in range(count - 1))]
+        folded_away = {parameter for run in self.runs for parameter in run.parameters()}
+        self.plain = [parameter for parameter in module.parameters() if parameter not in folded_away]
+
+    def _run(self, layers: list[nn.Module]) -> nn.Module:
+        from ancinet.networks.fast.trainable import TrainableLayers  # loads Numba
+
+        self.runs.append(TrainableLayers(layers))
+        return self.runs[-1]
+
+    def fold(self) -> list[Tensor]:
+        """Fold once for all copies, before each step. Return what they compute with, and take gradients by."""
+        return [tensor for tensor in chain(self.plain, *(run.fold() for run in self.runs)) if tensor.requires_grad]
 
 
-def for_training(module: nn.Module, kernels: bool, share_buffers: bool) -> nn.Module:
-    """A replica of `module` on the same parameters. One replica shares the running statistics; the rest keep theirs."""
-    shared = [*module.parameters(), *(module.buffers() if share_buffers else ())]
-    replica = copy.deepcopy(module, {id(tensor): tensor for tensor in shared})
-    if not kernels:
-        return replica
-    from ancinet.networks.fast.trainable import TrainableLayer  # loads Numba
-
-    return rebuild(replica, _has_kernel, TrainableLayer)
+def _copy(module: nn.Module, *shared: Any) -> nn.Module:
+    return copy.deepcopy(module, {id(each): each for each in shared})

@@ -10,9 +10,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16
-VECTOR_BYTES = 4 * LANES
+VECTOR_BYTES, HALF_VECTOR_BYTES = 4 * LANES, 2 * LANES
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_HALVES = ir.VectorType(ir.HalfType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
 _FUSE = ("contract",)
@@ -33,12 +34,12 @@ class Emitter:
 
     def load(self, address: Any, half: bool = False) -> Any:
         if half:
-            halves = self.builder.load(self.pointer(address, ir.VectorType(ir.HalfType(), LANES)), align=2)
-            return self.builder.fpext(halves, _VECTOR)
+            return self.builder.fpext(self.builder.load(self.pointer(address, _HALVES), align=2), _VECTOR)
         return self.builder.load(self.pointer(address), align=4)
 
-    def store(self, address: Any, value: Any) -> None:
-        self.builder.store(value, self.pointer(address), align=4)
+    def store(self, address: Any, value: Any, half: bool = False) -> None:
+        value = self.builder.fptrunc(value, _HALVES) if half else value
+        self.builder.store(value, self.pointer(address, value.type), align=2)
 
     def splat(self, value: Any) -> Any:
         if isinstance(value, float):

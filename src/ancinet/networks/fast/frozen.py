@@ -1,68 +1,64 @@
-"""Inference through the Fourier-domain kernels, with normalisation folded into the weights."""
+"""Inference through the kernels, with normalisation folded into the weights."""
 
-import math
 import threading
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast import buffers, kernels, spectral
-from ancinet.networks.fast.folding import folded_branches, folded_parameters, slope_of
-
-TOGETHER = 1
-
-
-@dataclass(frozen=True)
-class _Convolution:
-    shape: tuple[int, ...]  # of its weight
-    filters: Tensor
-    bias: Tensor
-    slope: float
-    ends_block: bool  # then its outputs are summed into the input of the convolution before
-
-    @classmethod
-    def of(cls, weight: Tensor, bias: Tensor, slope: float, ends_block: bool = False) -> Self:
-        filters = weight.flatten(1).T.contiguous() if weight[0, 0].numel() == 1 else spectral.filters_of(weight)
-        return cls(weight.shape, filters, spectral.whole_vectors(bias), slope, ends_block)
-
-    @property
-    def channels(self) -> int:
-        return self.shape[1 if self.ends_block else 0]
+from ancinet.networks.ancinet import WIDTH, AnciBlock
+from ancinet.networks.fast import buffers, calls
+from ancinet.networks.fast.calls import Program, channels_last, whole_vectors
+from ancinet.networks.fast.emitter import LANES
+from ancinet.networks.fast.folding import Convolution, folded_convolutions
 
 
 class FrozenLayers(nn.Module):
-    """Stands in for consecutive convolutions, units and Anci-blocks. One call without the GIL runs them all."""
+    """Stands in for consecutive convolutions, units and Anci-blocks. Each sample goes through them all in turn."""
 
-    def __init__(self, layers: list[Any]) -> None:
+    def __init__(self, layers: list[nn.Module]) -> None:
         super().__init__()
-        self.convolutions: list[_Convolution] = []
-        self.thread = threading.local()
-        for layer in layers:
-            first = layer.wide if isinstance(layer, AnciBlock) else layer
-            self.convolutions.append(_Convolution.of(*folded_parameters(first), slope_of(first)))
-            if isinstance(layer, AnciBlock):
-                self.convolutions.append(_Convolution.of(*folded_branches(layer), slope_of(layer.medium), True))
+        self.convolutions, program, self.thread = folded_convolutions(layers), Program(), threading.local()
+        if isinstance(layers[0], AnciBlock):  # it adds to its input in place, so it needs a copy
+            self.convolutions.insert(0, Convolution(torch.eye(WIDTH)[..., None, None], torch.zeros(WIDTH), 1.0))
+        all_taps = (calls.taps_of(each.weight) for each in self.convolutions)
+        self.filters = [program.add_filters(taps, torch.empty(calls.filter_floats(taps))) for taps in all_taps]
+        if program.calls:
+            program.run()
 
-    def _plan(self, size: tuple[int, ...]) -> tuple[np.ndarray, Tensor, list[Tensor]]:
-        """This thread's calls for images of `size`, their scratch space, and the buffers that they take in turn."""
-        floats = TOGETHER * math.prod(size) * max(each.channels for each in self.convolutions)
-        images, calls = [buffers.flat(floats) for _ in range(2)], []
-        for index, each in enumerate(self.convolutions):
-            # A block ends in the buffer that it began from, and so adds to its input in place.
-            places = {"source": images[index % 2], "target": images[1 - index % 2], "addend": each.ends_block}
-            held = {"filters": each.filters, "bias": each.bias, "target_channels": each.channels}
-            calls.append(spectral.describe(each.shape, size, each.slope, **places, **held))
-        scratch = buffers.flat(max(kernels.scratch_bytes(call, TOGETHER) for call in calls) // 4)
-        return np.array(calls, kernels.CALL), scratch, images
+    def _plan(self, height: int, width: int) -> tuple[np.ndarray, Tensor, Program]:
+        most, program = max(each.channels for each in self.convolutions), Program()
+        images = [buffers.flat(most * height * width) for _ in range(2)]
+        for index, (each, filters) in enumerate(zip(self.convolutions, self.filters, strict=True)):
+            # A block ends in the buffer that it began from, so it adds to its input in place.
+            source, target = images[index % 2], images[1 - index % 2]
+            places = {"source": source, "target": target, "addend": target if each.ends_block else None}
+            fields: dict[str, Any] = {"filters": filters, "bias": whole_vectors(each.bias), "slope": each.slope}
+            program.add_convolution(each.weight.shape, (1, 0, height, width), target_channels=each.channels, **places, **fields)
+        return *program.prepare(), program
 
     def forward(self, images: Tensor) -> Tensor:
-        images, size, plans = spectral.channels_last(images), images.shape[2:], vars(self.thread)
+        images, size, plans = channels_last(images), images.shape[2:], vars(self.thread)
         if size not in plans:
-            plans[size] = self._plan(size)
-        calls, scratch, _ = plans[size]
-        outputs = spectral.new_images((len(images), self.convolutions[-1].channels, *size))
-        kernels.run_layers(calls, images.data_ptr(), outputs.data_ptr(), len(images), TOGETHER, scratch.data_ptr())
+            plans[size] = self._plan(*size)
+        (records, scratch, _), outputs = plans[size], buffers.images((len(images), self.convolutions[-1].channels, *size))
+        records["source"][0], records["target"][-1] = images.data_ptr(), outputs.data_ptr()
+        calls.make_calls(records, len(images), scratch.data_ptr())
+        return outputs
+
+
+class FrozenDense(nn.Module):
+    """Stands in for a dense layer on [sample, input]."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.outputs, self.bias = layer.out_features, whole_vectors(layer.bias)
+        self.filters = whole_vectors(layer.weight.half().T).unflatten(1, (-1, LANES)).transpose(0, 1).contiguous()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs, program = torch.empty(len(inputs), self.outputs), Program()
+        fields = {"source": inputs.contiguous(), "target": outputs, "filters": self.filters, "bias": self.bias}
+        program.add(calls.DENSE, (*inputs.shape, 1, 1), self.outputs, **fields)
+        program.run()
         return outputs

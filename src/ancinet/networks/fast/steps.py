@@ -16,7 +16,7 @@ ROW_BINS = WIDE // 2
 BINS = ROW_BINS * TALL
 MANY_TILES, FEW_TILES = 6, 4  # what 32 rows take under a 7×7 and a 5×5 kernel
 PRODUCT_ROWS = 4
-POINTWISE_ROWS = 8
+MATRIX_ROWS = 8
 
 # Transformed rows are [row, bin, part]. The spare vector spreads a column over the cache's sets.
 BIN_BYTES = 2 * VECTOR_BYTES
@@ -95,23 +95,12 @@ def gate_pixel(e: Emitter, gradient: Any, lanes: Any, signs: Any, slope: Any, ou
     e.store(sums, e.add(e.load(sums), value))
 
 
-@step
-def gate_by_result(e: Emitter, gradient: Any, result: Any, out: Any, sums: Any, lanes: Any, slope: Any) -> None:
-    mask = e.first_lanes(lanes)
-    for address in gradient, result, out:
-        e.prefetch(e.at(address, 64))
-    value = e.leak(e.positive(e.load_lanes(result, mask)), e.load_lanes(gradient, mask), slope)
-    e.store_lanes(out, mask, value)
-    e.store(sums, e.add(e.load(sums), value))
-
-
 def _finish(
     e: Emitter, value: Any, bias: Any, slope: Any, signs: Any, addend: Any, addend_lanes: Any, out: Any, lanes: Any
 ) -> None:
     """Add the bias, note the signs, apply the leaky ReLU, add a residual, and store."""
     value = e.add(value, e.load(bias))
-    if signs is not None:
-        e.store_mask(signs, e.positive(value))
+    e.store_mask(signs, e.positive(value))
     value = e.leak(e.positive(value), value, slope)
     e.store_lanes(out, e.first_lanes(lanes), e.add(value, e.load_lanes(addend, e.first_lanes(addend_lanes))))
 
@@ -121,18 +110,36 @@ def finish_pixel(e: Emitter, source: Any, *rest: Any) -> None:
     _finish(e, e.load(source), *rest)
 
 
-def _add_product(e: Emitter, total: Any, scalar: Any, vector: Any, conjugate: bool) -> None:
-    """Add the complex number at the address `scalar` times `vector`, or its conjugate, to the variables `total`."""
-    (real, imaginary), (c, d), builder = total, vector, e.builder
-    x, y = e.broadcast(scalar), e.broadcast(e.at(scalar, 1))
-    mix_real, mix_imaginary = (e.add, e.subtract) if conjugate else (e.subtract, e.add)
-    builder.store(mix_real(e.add(builder.load(real), e.multiply(x, c)), e.multiply(y, d)), real)
-    builder.store(mix_imaginary(e.add(builder.load(imaginary), e.multiply(y, c)), e.multiply(x, d)), imaginary)
+@step
+def store_halves(e: Emitter, tile: Any, filters: Any, by_part: Any) -> None:
+    """Copy a transformed tile to half-precision filters [bin, part, ...]."""
+    for index in range(TALL):
+        for part, value in enumerate(_load_pair(e, e.at(tile, index, TILES_BYTES))):
+            e.store(e.at(filters, 2 * index + part, by_part), value, half=True)
+
+
+@step
+def take_products(e: Emitter, products: Any, by_bin: Any, tile: Any) -> None:
+    """Move what `add_products` has summed to a tile, and leave zeros."""
+    for index in range(TALL):
+        _store_pair(e, e.at(tile, index, TILES_BYTES), _load_pair(e, e.at(products, index, by_bin)))
+        _store_pair(e, e.at(products, index, by_bin), [e.splat(0.0)] * 2)
+
+
+def _accumulate(e: Emitter, total: Any, z: Any, w: Any) -> None:
+    """Add z times the conjugate of w to the pair of variables `total`."""
+    real, imaginary = map(e.builder.load, total)
+    e.builder.store(e.add(e.add(real, e.multiply(z[0], w[0])), e.multiply(z[1], w[1])), total[0])
+    e.builder.store(e.subtract(e.add(imaginary, e.multiply(z[1], w[0])), e.multiply(z[0], w[1])), total[1])
+
+
+def _broadcast_pair(e: Emitter, address: Any) -> Any:
+    return e.broadcast(address), e.broadcast(e.at(address, 1))
 
 
 def _filter_step(count: int) -> Any:
     def emit(e: Emitter, tiles: Any, inputs: Any, filters: Any, by_input: Any, ahead: Any, out: Any) -> None:
-        """One bin of `count` tiles times half-precision filters [part, input, output]."""
+        """One bin of `count` tiles times the conjugates of half-precision filters [part, input, output]."""
         builder, lanes = e.builder, inputs.type(LANES)
         sums = [[cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(2)] for _ in range(count)]
         with cgutils.for_range(builder, inputs) as loop:
@@ -142,7 +149,7 @@ def _filter_step(count: int) -> Any:
             group = e.at(tiles, builder.udiv(loop.index, lanes), GROUP_BYTES)
             channel = e.at(group, builder.urem(loop.index, lanes), 4)
             for tile, total in enumerate(sums):
-                _add_product(e, total, e.at(channel, tile, BIN_BYTES), vector, conjugate=False)
+                _accumulate(e, total, _broadcast_pair(e, e.at(channel, tile, BIN_BYTES)), vector)
         for tile, total in enumerate(sums):
             _store_pair(e, e.at(out, tile, BIN_BYTES), [builder.load(part) for part in total])
 
@@ -153,40 +160,39 @@ filter_many, filter_few = _filter_step(MANY_TILES), _filter_step(FEW_TILES)
 
 
 @step
-def add_products(e: Emitter, scalars: Any, vectors: Any, tiles: Any, out: Any, by_row: Any, by_part: Any) -> None:
-    """For one bin, sum over the tiles a few channels of `scalars` times the conjugates of `vectors`."""
-    builder = e.builder
-    places = [[e.at(e.at(out, row, by_row), part, by_part) for part in range(2)] for row in range(PRODUCT_ROWS)]
-    sums = [[cgutils.alloca_once_value(builder, e.load(address)) for address in row] for row in places]
+def add_products(e: Emitter, vectors: Any, scalars: Any, tiles: Any, out: Any) -> None:
+    """For one bin, sum over the tiles `vectors` times the conjugates of a few channels of `scalars`."""
+    builder, places = e.builder, [e.at(out, row, BIN_BYTES) for row in range(PRODUCT_ROWS)]
+    sums = [[cgutils.alloca_once_value(builder, part) for part in _load_pair(e, place)] for place in places]
     with cgutils.for_range(builder, tiles) as loop:
         vector = _load_pair(e, e.at(vectors, loop.index, BIN_BYTES))
         for row, total in enumerate(sums):
-            _add_product(e, total, e.at(e.at(scalars, loop.index, BIN_BYTES), row, 4), vector, conjugate=True)
-    for addresses, total in zip(places, sums, strict=True):
-        for address, part in zip(addresses, total, strict=True):
-            e.store(address, builder.load(part))
-            e.prefetch(e.at(address, 4, by_part))
+            _accumulate(e, total, vector, _broadcast_pair(e, e.at(e.at(scalars, loop.index, BIN_BYTES), row, 4)))
+    for place, total in zip(places, sums, strict=True):
+        _store_pair(e, place, [builder.load(part) for part in total])
+        for part in range(2):
+            e.prefetch(e.at(place, 64 + part))
 
 
-def _pointwise_step(rows: int) -> Any:
+def _matrix_step(rows: int, half: bool) -> Any:
     def emit(e: Emitter, a: Any, a_row: Any, a_column: Any, b: Any, b_row: Any, depth: Any, *rest: Any) -> None:
         """`rows` rows of a real matrix product, up to 16 columns wide."""
-        bias, slope, addend_lanes, out, out_row, lanes, a_step, a_ahead = rest
-        builder = e.builder
+        bias, slope, signs, signs_row, addend_lanes, out, out_row, lanes = rest
+        builder, mask = e.builder, e.first_lanes(lanes)
         sums = [cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(rows)]
-        mask = e.first_lanes(lanes)
         with cgutils.for_range(builder, depth) as loop:
-            e.prefetch(e.at(e.at(a, loop.index, a_step), 1, a_ahead))
-            vector = e.load_lanes(e.at(b, loop.index, b_row), mask)
+            address = e.at(b, loop.index, b_row)
+            e.prefetch(e.at(address, 32) if half else e.at(e.at(a, loop.index), 2 * rows, a_row))
+            vector = e.load(address, half=True) if half else e.load_lanes(address, mask)
             for row, total in enumerate(sums):
                 scalar = e.broadcast(e.at(e.at(a, loop.index, a_column), row, a_row))
                 builder.store(e.add(builder.load(total), e.multiply(scalar, vector)), total)
         for row, total in enumerate(sums):
-            address = e.at(out, row, out_row)
-            e.prefetch(e.at(address, 4 * POINTWISE_ROWS, out_row))
-            _finish(e, builder.load(total), bias, slope, None, address, addend_lanes, address, lanes)
+            address, noted = e.at(out, row, out_row), e.at(signs, row, signs_row)
+            _finish(e, builder.load(total), bias, slope, noted, address, addend_lanes, address, lanes)
 
     return step(emit)
 
 
-pointwise_many, pointwise_one = _pointwise_step(POINTWISE_ROWS), _pointwise_step(1)
+matrix_many, matrix_one = _matrix_step(MATRIX_ROWS, False), _matrix_step(1, False)
+half_matrix_many, half_matrix_one = _matrix_step(MATRIX_ROWS, True), _matrix_step(1, True)

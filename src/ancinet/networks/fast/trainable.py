@@ -1,103 +1,95 @@
-"""Layers that train through the Fourier-domain kernels, on the plain layers' own parameters."""
+"""Training through the kernels, on the plain layers' own parameters."""
 
-import math
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast import buffers, spectral
+from ancinet.networks.fast import buffers, calls
+from ancinet.networks.fast.calls import Program, channels_last, taps_of, whole_vectors
 from ancinet.networks.fast.emitter import LANES
-from ancinet.networks.fast.folding import Layer, folded_branches, folded_parameters, slope_of
-from ancinet.networks.fast.kernels import groups_of, strip_step
-from ancinet.networks.fast.steps import BINS, PRODUCT_ROWS, WIDE
-from ancinet.networks.layers import Unit
+from ancinet.networks.fast.folding import folded_convolutions
+from ancinet.networks.fast.fourier import groups_of, product_rows, strip_step
+from ancinet.networks.fast.steps import BINS, WIDE
 
-TOGETHER = 4  # strips that share each fetch of the filters and of their gradient
+_NO_BIAS = torch.zeros(calls.MAX_CHANNELS)
 
 
 class _Convolve(torch.autograd.Function):
-    """A convolution with a bias and a leaky ReLU. Given a `residual`, the outputs are summed into a copy of it."""
+    """Consecutive convolutions. `folded` are their weights and biases again, where autograd sees them."""
 
     @staticmethod
-    def forward(ctx: Any, images: Tensor, slope: float, weight: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
-        images, (samples, _, *size) = spectral.channels_last(images), images.shape
-        residual = None if residual is None else spectral.channels_last(residual)
-        result = spectral.new_images((samples, len(weight), *size) if residual is None else residual.shape)
-        signs = torch.empty(samples, *size, groups_of(len(weight)), dtype=torch.int16)
-        filters, bias = spectral.filters_of(weight), spectral.whole_vectors(bias)
-        tensors = {"source": images, "target": result, "filters": filters, "bias": bias, "addend": residual}
-        call = spectral.describe(weight.shape, size, slope, signs=signs, target_channels=result.shape[1], **tensors)
-        spectral.convolve(call, samples, TOGETHER)
-        ctx.save_for_backward(images, weight, signs)
-        ctx.slope = slope
-        return result
+    def forward(ctx: Any, images: Tensor, layers: "TrainableLayers", *folded: Tensor) -> Tensor:
+        (samples, _, *size), program, convolutions = images.shape, Program(), layers.convolutions
+        # One buffer, which stays in cache, serves each layer's filters in turn.
+        room = buffers.flat(max(map(calls.filter_floats, layers.taps)))
+        stages, signs = [channels_last(images)], []
+        for each, taps in zip(convolutions, layers.taps, strict=True):
+            signs.append(np.empty((samples, *size, groups_of(len(each.weight))), np.int16))
+            stages.append(buffers.images((samples, each.channels, *size)))
+            fields: dict[str, Any] = {"filters": program.add_filters(taps, room), "slope": each.slope}
+            fields |= {"bias": whole_vectors(each.bias), "signs": signs[-1], "target_channels": each.channels}
+            fields |= {"source": stages[-2], "target": stages[-1], "addend": stages[-3] if each.ends_block else None}
+            program.add_convolution(each.weight.shape, images.shape, **fields)
+        program.run()
+        ctx.save_for_backward(*stages[:-1])
+        ctx.layers, ctx.signs = layers, signs
+        return stages[-1]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (images, weight, signs), gradient = ctx.saved_tensors, spectral.channels_last(gradient)
-        (outputs, inputs, height, width), (samples, _, *size) = weight.shape, images.shape
-        reverse, sums = weight.transpose(0, 1).flip(2, 3), torch.zeros(groups_of(outputs), WIDE, LANES)
-        by_images = filters = products = by_weight = None
-        if ctx.needs_input_grad[0]:
-            by_images, filters = spectral.new_images(images.shape), spectral.filters_of(reverse)
-        if ctx.needs_input_grad[2]:
-            shape = 2 * BINS, -(-inputs // PRODUCT_ROWS) * PRODUCT_ROWS, spectral.padded(outputs)
-            products = buffers.flat(math.prod(shape)).view(shape).zero_()
-        tensors = {"source": gradient, "target": by_images, "filters": filters, "bias": spectral.no_bias(inputs)}
-        tensors |= {"gates": signs, "sums": sums, "partner": None if products is None else images, "products": products}
-        call = spectral.describe(reverse.shape, size, ctx.slope, source_channels=gradient.shape[1], **tensors)
-        spectral.convolve(call, samples, TOGETHER)
-        if products is not None:
-            by_weight = spectral.taps_of(products, height, width)[:, :, :inputs, :outputs].permute(3, 2, 0, 1).flip(2, 3)
-        own_columns = sums.narrow(1, width // 2, strip_step(size[1], width // 2))  # the rest belong to other strips
-        by_bias = own_columns.sum(1).flatten()[:outputs]
-        return by_images, None, by_weight, by_bias, gradient if ctx.needs_input_grad[4] else None
+        stages, program, layers = ctx.saved_tensors, Program(), ctx.layers
+        room = buffers.flat(max(map(calls.filter_floats, layers.reverse_taps)))
+        widest = max(product_rows(len(taps)) * groups_of(taps.shape[3]) for taps in layers.taps)
+        products = buffers.flat(2 * BINS * widest * LANES).zero_()
+        turns = [buffers.flat(max(stage.numel() for stage in stages)) for _ in range(3)]
+        by_images = buffers.images(stages[0].shape) if ctx.needs_input_grad[0] else None
+        source, later, found = channels_last(gradient), None, []
+        for index, each in reversed(list(enumerate(layers.convolutions))):
+            (outputs, inputs, height, width), target = each.weight.shape, turns[index % 3] if index else by_images
+            learns, is_pointwise = ctx.needs_input_grad[2 + 2 * index], height * width == 1
+            shape, taps = (inputs, outputs, height, width), np.zeros_like(layers.taps[index])
+            sums = np.zeros((groups_of(outputs), WIDE, LANES), np.float32)
+            fields: dict[str, Any] = {"source": source, "target": target, "addend": later, "bias": _NO_BIAS}
+            fields |= {"gates": ctx.signs[index], "slope": each.slope, "sums": sums, "source_channels": each.channels}
+            fields |= {"filters": None if target is None else program.add_filters(layers.reverse_taps[index], room)}
+            fields |= {"partner": stages[index], "products": taps if is_pointwise else products} if learns else {}
+            program.add_convolution(shape, gradient.shape, **fields)
+            if learns and not is_pointwise:
+                program.add(calls.RESTORE_TAPS, shape, outputs, source=products, target=taps, bias=_NO_BIAS)
+            source, later = target, source if each.ends_block else None  # type: ignore[assignment]
+            found.append((taps, sums))
+        program.run()
+        return by_images, None, *chain(*(_gradients(*each, gradient.shape[3]) for each in reversed(found)))
 
 
-class _Pointwise(torch.autograd.Function):
-    """A 1×1 convolution whose weight is a matrix [output, input], with a bias and a leaky ReLU."""
-
-    @staticmethod
-    def forward(ctx: Any, images: Tensor, slope: float, weight: Tensor, bias: Tensor) -> Tensor:
-        pixels, ctx.slope = spectral.as_pixels(images), slope
-        result = spectral.as_images(
-            spectral.product(pixels, weight.T, spectral.whole_vectors(bias), slope), images.shape
-        )
-        ctx.save_for_backward(pixels, weight, result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        pixels, weight, result = ctx.saved_tensors
-        gradient, by_bias = spectral.activation_backward(gradient, result, ctx.slope)
-        upstream = spectral.as_pixels(gradient)
-        by_weight = spectral.product(pixels.T, upstream).T
-        return spectral.as_images(spectral.product(upstream, weight), gradient.shape), None, by_weight, by_bias
+def _gradients(taps: np.ndarray, sums: np.ndarray, width: int) -> tuple[Tensor, Tensor]:
+    """Those of a weight and its bias. Small arrays go through NumPy, which does not hand the GIL to other threads."""
+    reach, outputs = taps.shape[2] // 2, taps.shape[3]
+    own_columns = sums[:, reach : reach + strip_step(width, reach)]  # the rest belong to other strips
+    by_weight, by_bias = taps[:, ::-1, ::-1].transpose(3, 0, 1, 2).copy(), own_columns.sum(axis=1).ravel()[:outputs]
+    return torch.from_numpy(by_weight), torch.from_numpy(by_bias)
 
 
-def _apply(layer: Layer, images: Tensor) -> Tensor:
-    weight, bias = folded_parameters(layer)
-    if weight.shape[2:] == (1, 1):
-        return _Pointwise.apply(images, slope_of(layer), weight.flatten(1), bias)
-    return _Convolve.apply(images, slope_of(layer), weight, bias, None)
+class TrainableLayers(nn.Module):
+    """Stands in for consecutive convolutions, and for units and Anci-blocks whose statistics are fixed.
 
+    Call `fold` after each change of the parameters. Any number of threads may then run it.
+    """
 
-class TrainableLayer(nn.Module):
-    """Stands in for a convolution, a unit or an Anci-block."""
-
-    def __init__(self, layer: Layer | AnciBlock) -> None:
+    def __init__(self, layers: list[nn.Module]) -> None:
         super().__init__()
-        self.layer = layer
+        self.layers = nn.ModuleList(layers)
+
+    def fold(self) -> list[Tensor]:
+        """Take up the parameters' present values, and return the weights and biases that they come to."""
+        self.convolutions = folded_convolutions(self.layers)
+        self.folded = [tensor for each in self.convolutions for tensor in (each.weight, each.bias)]
+        self.taps = [taps_of(each.weight) for each in self.convolutions]
+        self.reverse_taps = [taps_of(each.weight.detach().transpose(0, 1).flip(2, 3)) for each in self.convolutions]
+        return self.folded
 
     def forward(self, images: Tensor) -> Tensor:
-        layer = self.layer
-        if isinstance(layer, Unit) and layer.norm.training:
-            return nn.functional.leaky_relu(layer.norm(_apply(layer.conv, images)), layer.slope)
-        if not isinstance(layer, AnciBlock):
-            return _apply(layer, images)
-        if layer.wide.norm.training:
-            smooth = TrainableLayer(layer.wide)(images)
-            return images + TrainableLayer(layer.medium)(smooth) + TrainableLayer(layer.narrow)(smooth)
-        return _Convolve.apply(_apply(layer.wide, images), slope_of(layer.medium), *folded_branches(layer), images)
+        return _Convolve.apply(images, self, *self.folded)
