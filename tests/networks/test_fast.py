@@ -82,10 +82,19 @@ SIDES, CHANNELS = st.sampled_from([1, 3, 5, 7, 9]), st.sampled_from([1, 2, 7, 16
 @given(st.tuples(SIDES, SIDES), CHANNELS, CHANNELS, st.integers(1, 6), st.integers(1, 80), st.integers(1, 80))
 def test_any_convolution_and_its_gradients_match(kernel, inputs, outputs, samples, height, width):
     torch.manual_seed(0)
-    layer, images = convolution(kernel, inputs, outputs), torch.randn(samples, inputs, height, width, requires_grad=True)
+    layer, images = (
+        convolution(kernel, inputs, outputs),
+        torch.randn(samples, inputs, height, width, requires_grad=True),
+    )
     upstream, leaves = torch.randn(samples, outputs, height, width) + 1, (images, *layer.parameters())
     ours, expected = for_training(layer)(images), layer(images)
     assert error_db(ours, expected) < -50
     assert error_db(for_inference(layer, torch.device("cpu"), kernels=True)(images.detach()), expected) < -50
     for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in (ours, expected)), strict=True):
         assert error_db(*pair) < -50
+
+
+def test_tanh_matches_over_its_whole_range():
+    images = torch.cat([torch.linspace(-30, 30, 4001), torch.logspace(-20, 30, 100)]).view(1, 3, 1, -1)
+    ours = for_inference(torch.nn.Tanh(), torch.device("cpu"), kernels=True)(images)
+    torch.testing.assert_close(ours, images.tanh(), rtol=2e-6, atol=0)

@@ -1,5 +1,6 @@
 """The project's array convention, and the check at every entrance."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def energies(channels: np.ndarray) -> NDArray[np.float64]:
 
 def chunk_rows(shape: tuple[int, ...]) -> int:
     """How many samples of `shape` to hold at a time when streaming."""
-    return max(1, CHUNK_ENTRIES // int(np.prod(shape)))
+    return max(1, CHUNK_ENTRIES // math.prod(shape))
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:

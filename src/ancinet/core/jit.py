@@ -1,4 +1,4 @@
-"""The two ways in which functions are compiled. Both release the GIL, so threads run them side by side."""
+"""The ways in which functions are compiled. Kernels release the GIL, so threads run them side by side."""
 
 from typing import Any
 
@@ -6,6 +6,10 @@ from numba import njit
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
-# Called only by other compiled code. Without wrappers for Python it compiles in half the time.
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-inner = njit(error_model="numpy", fastmath={"contract", "reassoc", "nsz"}, **_NO_WRAPPERS)
+# The rest are called only by other compiled code. Without wrappers for Python they compile in half the time.
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_INNER["fastmath"] = {"contract", "reassoc", "nsz"}
+
+# Counting references to arrays takes a third of a small function's time, so only those that make arrays do it.
+inner = njit(_nrt=False, **_INNER)
+allocating = njit(_nrt=True, **_INNER)

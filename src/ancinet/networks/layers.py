@@ -34,7 +34,7 @@ class Encoder(nn.Module):
 
     def __init__(self, features: nn.Module, shape: tuple[int, int], size: int, planes: int = 2) -> None:
         super().__init__()
-        self.features = features
+        self.features, self.shape = features, shape
         self.dense = nn.Linear(planes * math.prod(shape), size)
 
     def forward(self, planes: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from ancinet.networks.fast.fourier import groups_of
 
 MAX_REACH = 4  # of a kernel from its centre
 MAX_CHANNELS = 256
-CONVOLVE, POINTWISE, DENSE, TRANSFORM_TAPS, RESTORE_TAPS = range(5)
+CONVOLVE, POINTWISE, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
 
 
 class Call(NamedTuple):
@@ -50,25 +50,35 @@ _RECORD = np.dtype([(name, np.float32 if name == "slope" else np.int64) for name
 
 
 @kernel
-def make_calls(records: np.ndarray, passes: int, scratch: int) -> None:
-    """After each pass, the images that the first call reads and the last one writes move on to the next samples."""
+def _make_calls(records: np.ndarray, scratch: int) -> None:
     for at in range(0, fourier.LINE_AT, VECTOR_BYTES):
         steps.copy_lanes((scratch, 0, scratch + at))
-    for _ in range(passes):
-        for call in records:
-            if call.kind == CONVOLVE:
-                fourier.convolve(call, scratch)
-            elif call.kind == POINTWISE:
-                matrices.pointwise(call, scratch)
-            elif call.kind == DENSE:
-                matrices.dense(call, scratch)
-            elif call.kind == TRANSFORM_TAPS:
-                fourier.transform_taps(call, scratch)
-            else:
-                fourier.restore_taps(call, scratch)
-        first, last = records[0], records[-1]
-        first.source += 4 * first.samples * first.height * first.width * first.source_channels
-        last.target += 4 * last.samples * last.height * last.width * last.target_channels
+    for call in records:
+        if call.kind == CONVOLVE:
+            fourier.convolve(call, scratch)
+        elif call.kind == POINTWISE:
+            matrices.pointwise(call, scratch)
+        elif call.kind == DENSE:
+            matrices.dense(call, scratch)
+        elif call.kind == TANH:
+            count = call.samples * call.height * call.width * call.inputs
+            for at in range(0, count, LANES):
+                steps.tanh_lanes((call.source + 4 * at, count - at, call.target + 4 * at))
+        elif call.kind == TRANSFORM_TAPS:
+            fourier.transform_taps(call, scratch)
+        else:
+            fourier.restore_taps(call, scratch)
+
+
+@kernel
+def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch: int) -> None:
+    """Take each sample through all the calls, while it is in cache. A dense layer takes them all at once."""
+    first, last = records[0], records[-1]
+    first.samples = samples if first.kind == DENSE else 1
+    for sample in range(0, samples, max(first.samples, 1)):
+        first.source = source + 4 * sample * first.height * first.width * first.source_channels
+        last.target = target + 4 * sample * last.height * last.width * last.target_channels
+        _make_calls(records, scratch)
 
 
 class Program:
@@ -110,11 +120,17 @@ class Program:
 
     def run(self) -> None:
         records, scratch = self.prepare()
-        make_calls(records, 1, scratch.data_ptr())
+        _make_calls(records, scratch.data_ptr())
 
 
 def _number(value: Any) -> Any:
-    return value.data_ptr() if isinstance(value, Tensor) else value.ctypes.data if isinstance(value, np.ndarray) else value or 0
+    return (
+        value.data_ptr()
+        if isinstance(value, Tensor)
+        else value.ctypes.data
+        if isinstance(value, np.ndarray)
+        else value or 0
+    )
 
 
 def taps_of(weight: Tensor) -> np.ndarray:

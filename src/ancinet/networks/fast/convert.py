@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.fast.folding import folded_unit
-from ancinet.networks.layers import Foreign, Unit
+from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Foreign, Unit
 
 MIN_PIXELS = 256  # below this, most of a tile is padding
 
@@ -22,7 +22,7 @@ def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
 
 
 def _has_kernel(layer: nn.Module) -> bool:
-    from ancinet.networks.fast.calls import MAX_REACH, MAX_CHANNELS
+    from ancinet.networks.fast.calls import MAX_CHANNELS, MAX_REACH
 
     if type(layer) is AnciBlock:
         return True
@@ -54,13 +54,17 @@ def folded(module: nn.Module) -> nn.Module:
     return rebuild(copy.deepcopy(module).eval(), lambda layer: type(layer) is Unit, folded_unit).requires_grad_(False)
 
 
-def _replace_runs(module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module]) -> nn.Module:
+def _replace_runs(
+    module: nn.Module, replaces: Callable[[nn.Module], bool], make: Callable[..., nn.Module]
+) -> nn.Module:
     """Put `make(layers)` in the place of every run of consecutive layers that `replaces` picks."""
     if replaces(module):
         return make([module])
     if type(module) is nn.Sequential:
         runs = [(picked, list(run)) for picked, run in groupby(module, replaces)]
-        parts = ([make(run)] if picked else [_replace_runs(each, replaces, make) for each in run] for picked, run in runs)
+        parts = (
+            [make(run)] if picked else [_replace_runs(each, replaces, make) for each in run] for picked, run in runs
+        )
         return nn.Sequential(*chain(*parts))
     for name, child in () if isinstance(module, Foreign) else module.named_children():
         setattr(module, name, _replace_runs(child, replaces, make))
@@ -71,10 +75,25 @@ def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.
     """A frozen copy of `module`, safe to call from many threads."""
     if not kernels:
         return folded(module).to(device)
-    from ancinet.networks.fast.frozen import FrozenDense, FrozenLayers  # loads Numba
+    from ancinet.networks.fast.frozen import FrozenLayers  # loads Numba
 
-    frozen = copy.deepcopy(module).to(device).eval().requires_grad_(False)
-    return rebuild(_replace_runs(frozen, _has_kernel, FrozenLayers), lambda layer: type(layer) is nn.Linear, FrozenDense)
+    layers = nn.Sequential(*_in_sequence(copy.deepcopy(module).to(device).eval().requires_grad_(False)))
+    return _replace_runs(layers, lambda layer: _has_kernel(layer) or type(layer) is nn.Tanh, FrozenLayers)
+
+
+def _in_sequence(module: nn.Module) -> list[nn.Module]:
+    """The layers that `module` runs one after another, with its dense layers frozen."""
+    from ancinet.networks.fast.frozen import FrozenDense  # loads Numba
+
+    if type(module) is Encoder:
+        weight = module.dense.weight.unflatten(1, (-1, *module.shape))
+        return [*_in_sequence(module.features), FrozenDense(weight, module.dense.bias)]
+    if type(module) is Decoder:
+        weight, bias = (each.unflatten(0, (-1, *module.shape)) for each in (module.dense.weight, module.dense.bias))
+        return [FrozenDense(weight, bias), *_in_sequence(module.refine)]
+    if isinstance(module, Autoencoder):
+        return [*_in_sequence(module.handset), *_in_sequence(module.decoder)]
+    return [layer for child in module for layer in _in_sequence(child)] if type(module) is nn.Sequential else [module]
 
 
 class Replicas:

@@ -19,6 +19,7 @@ from ancinet.networks.fast.steps import (
     ROW_BINS,
     ROW_BYTES,
     TALL,
+    TILE_BYTES,
     TILES_BYTES,
     WIDE,
 )
@@ -53,7 +54,11 @@ def _transform_rows(call: Any, is_partner: int, sample: int, left: int, span: in
     height, width, slope, sums = call.height, call.width, call.slope, call.sums
     images, gates = (call.partner, 0) if is_partner else (call.source, call.gates)
     channels = call.target_channels if is_partner else call.source_channels
-    groups, first, last = _groups_of(call.outputs if is_partner else call.inputs), max(0, -left), min(span, width - left)
+    groups, first, last = (
+        _groups_of(call.outputs if is_partner else call.inputs),
+        max(0, -left),
+        min(span, width - left),
+    )
     for column in range(WIDE):
         steps.copy_lanes((images, 0, line + column * VECTOR_BYTES))
     for row in range(height):
@@ -63,7 +68,6 @@ def _transform_rows(call: Any, is_partner: int, sample: int, left: int, span: in
             source, lanes = images + 4 * (pixel * channels + channel), channels - channel
             for column in range(first, last):
                 at, position = source + 4 * column * channels, column * VECTOR_BYTES
-                steps.prefetch((at + 8 * width * channels,))
                 if gates:
                     signs, total = gates + 2 * ((pixel + column) * groups + group), sums + group * WIDE * VECTOR_BYTES
                     steps.gate_pixel((at, lanes, signs, slope, line + position, total + position))
@@ -85,12 +89,9 @@ def _restore_rows(call: Any, sample: int, left: int, span: int, line: int, rows:
             channel, addend = (group * LANES, call.addend) if group * LANES < channels else (0, target)
             lanes, bias = channels - channel, call.bias + group * VECTOR_BYTES
             addend, addend_lanes = (addend, lanes) if addend else (target, 0)
-            for column in range(min(span, width - left)):
-                at, noted = 4 * ((pixel + column) * channels + channel), signs + (pixel + column) * by_pixel + 2 * group
-                steps.prefetch((target + at + 8 * width * channels,))
-                steps.prefetch((addend + at + 8 * width * channels,))
-                value = line + column * VECTOR_BYTES
-                steps.finish_pixel((value, bias, slope, noted, addend + at, addend_lanes, target + at, lanes))
+            at, noted = 4 * (pixel * channels + channel), signs + pixel * by_pixel + 2 * group
+            places = addend + at, addend_lanes, target + at, lanes, 4 * channels
+            steps.finish_row((line, min(span, width - left), bias, slope, noted, by_pixel) + places)  # noqa: RUF005
 
 
 @inner
@@ -106,7 +107,7 @@ def _filter_columns(call: Any, row_bin: int, rows: int, scratch: int) -> None:
             # The partner's rows and tiles lie where the results will go, and its tiles do not overlap.
             lead, span = (reach, TALL) if group < input_groups else (0, step)
             for tile in range(count):
-                top, spectrum = start + tile * step - lead, tiles + group * GROUP_BYTES + tile * BIN_BYTES
+                top, spectrum = start + tile * step - lead, tiles + group * GROUP_BYTES + tile * TILE_BYTES
                 source = rows + (group * height + top) * ROW_BYTES
                 steps.column_forward((source, max(0, -top), min(span, height - top), scratch, spectrum))
         for index in range(TALL):
@@ -115,7 +116,9 @@ def _filter_columns(call: Any, row_bin: int, rows: int, scratch: int) -> None:
                 products = call.products + (which * input_groups + group) * _product_rows(outputs) * BIN_BYTES
                 for output in range(0, outputs, PRODUCT_ROWS):
                     scalars = results + at + output // LANES * GROUP_BYTES + 4 * (output % LANES)
-                    steps.add_products((tiles + at + group * GROUP_BYTES, scalars, count, products + output * BIN_BYTES))
+                    steps.add_products(
+                        (tiles + at + group * GROUP_BYTES, scalars, count, products + output * BIN_BYTES)
+                    )
             filters = call.filters + 2 * which * inputs * by_input
             for group in range(output_groups if call.target else 0):
                 ahead = filters + 8 * inputs * by_input + group * inputs * VECTOR_BYTES
@@ -124,7 +127,7 @@ def _filter_columns(call: Any, row_bin: int, rows: int, scratch: int) -> None:
                 steps.filter_many(block) if count > FEW_TILES else steps.filter_few(block)
         for group in range(output_groups if call.target else 0):
             for tile in range(count):
-                top, spectrum = start + tile * step, results + group * GROUP_BYTES + tile * BIN_BYTES
+                top, spectrum = start + tile * step, results + group * GROUP_BYTES + tile * TILE_BYTES
                 target = rows + ((input_groups + group) * height + top) * ROW_BYTES
                 steps.column_inverse((spectrum, target, min(step, height - top), scratch + LINE_AT))
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,16 +50,27 @@ class Runner:
     def __init__(self, module: nn.Module, shape: tuple[int, int]) -> None:
         self.device = best_device()
         self.module = for_inference(module, self.device, uses_kernels(self.device, shape))
+        # Where every layer has a kernel, leaving PyTorch out saves a quarter of one sample's time.
+        layers: list[Any] = [getattr(layer, "on_array", None) for layer in self.module.children()]
+        self.on_arrays = layers if all(layers) else []
         pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
         self.batch = max(1, pixels // (shape[0] * shape[1]))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         if not len(inputs):
-            return self._run(np.zeros((1, *inputs.shape[1:]), inputs.dtype))[:0]
+            return self(np.zeros((1, *inputs.shape[1:]), inputs.dtype))[:0]
+        if self.on_arrays:
+            return map_rows(self._without_torch, inputs, rows=self.batch)
         with one_torch_thread():
-            return map_rows(self._run, inputs, rows=self.batch)
+            return map_rows(self._with_torch, inputs, rows=self.batch)
 
-    def _run(self, inputs: np.ndarray) -> np.ndarray:
+    def _without_torch(self, values: np.ndarray) -> np.ndarray:
+        values = np.ascontiguousarray(values)[..., None].view(np.float32) if values.dtype.kind == "c" else values
+        for layer in self.on_arrays:
+            values = layer(values)
+        return values.view(np.complex64)[..., 0] if values.ndim == 4 else values
+
+    def _with_torch(self, inputs: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
             tensor = to_planes(inputs) if inputs.dtype.kind == "c" else torch.tensor(inputs)
             outputs = self.module(tensor.to(self.device))

@@ -17,12 +17,14 @@ BINS = ROW_BINS * TALL
 MANY_TILES, FEW_TILES = 6, 4  # what 32 rows take under a 7×7 and a 5×5 kernel
 PRODUCT_ROWS = 4
 MATRIX_ROWS = 8
+AHEAD = 64  # vectors to prefetch by: in training, images come from memory
 
 # Transformed rows are [row, bin, part]. The spare vector spreads a column over the cache's sets.
 BIN_BYTES = 2 * VECTOR_BYTES
 ROW_BYTES = (WIDE + 1) * VECTOR_BYTES
-# Transformed tiles, for one bin of the rows, are [group of channels, bin, tile, part].
-TILES_BYTES = MANY_TILES * BIN_BYTES
+# Transformed tiles, for one bin of the rows, are [group of channels, bin, tile, part]. A third part is their sum.
+TILE_BYTES = 3 * VECTOR_BYTES
+TILES_BYTES = MANY_TILES * TILE_BYTES
 GROUP_BYTES = TALL * TILES_BYTES
 
 
@@ -64,7 +66,11 @@ def column_forward(e: Emitter, rows: Any, first: Any, last: Any, zeros: Any, til
     def read(n: int) -> Any:
         return _load_pair(e, e.within(n, first, last, e.at(rows, n, ROW_BYTES), zeros))
 
-    e.dft(read, lambda k, z: _store_pair(e, e.at(tile, k, TILES_BYTES), z), TALL, -1)
+    def write(k: int, z: Any) -> None:
+        for part, value in enumerate([*z, e.add(*z)]):
+            e.store(e.at(e.at(tile, k, TILES_BYTES), part), value)
+
+    e.dft(read, write, TALL, -1)
 
 
 @step
@@ -79,17 +85,14 @@ def column_inverse(e: Emitter, tile: Any, rows: Any, last: Any, unused: Any) -> 
 
 @step
 def copy_lanes(e: Emitter, source: Any, lanes: Any, target: Any) -> None:
+    e.prefetch(e.at(source, AHEAD))
     e.store(target, e.load_lanes(source, e.first_lanes(lanes)))
-
-
-@step
-def prefetch(e: Emitter, address: Any) -> None:
-    e.prefetch(address)
 
 
 @step
 def gate_pixel(e: Emitter, gradient: Any, lanes: Any, signs: Any, slope: Any, out: Any, sums: Any) -> None:
     """Pass a gradient back through the leaky ReLU that noted these `signs`, and add it to `sums`."""
+    e.prefetch(e.at(gradient, AHEAD))
     value = e.leak(e.load_mask(signs), e.load_lanes(gradient, e.first_lanes(lanes)), slope)
     e.store(out, value)
     e.store(sums, e.add(e.load(sums), value))
@@ -99,15 +102,38 @@ def _finish(
     e: Emitter, value: Any, bias: Any, slope: Any, signs: Any, addend: Any, addend_lanes: Any, out: Any, lanes: Any
 ) -> None:
     """Add the bias, note the signs, apply the leaky ReLU, add a residual, and store."""
-    value = e.add(value, e.load(bias))
+    value = e.add(value, bias)
     e.store_mask(signs, e.positive(value))
     value = e.leak(e.positive(value), value, slope)
     e.store_lanes(out, e.first_lanes(lanes), e.add(value, e.load_lanes(addend, e.first_lanes(addend_lanes))))
 
 
 @step
-def finish_pixel(e: Emitter, source: Any, *rest: Any) -> None:
-    _finish(e, e.load(source), *rest)
+def finish_row(e: Emitter, line: Any, count: Any, bias: Any, slope: Any, signs: Any, by_signs: Any, *rest: Any) -> None:
+    """`_finish` for `count` pixels of a line."""
+    (addend, addend_lanes, out, lanes, by_pixel), bias = rest, e.load(bias)
+    with cgutils.for_range(e.builder, count) as loop:
+        places = e.at(addend, loop.index, by_pixel), addend_lanes, e.at(out, loop.index, by_pixel), lanes
+        for address in places[::2]:
+            e.prefetch(e.at(address, AHEAD, by_pixel))
+        _finish(e, e.load(e.at(line, loop.index)), bias, slope, e.at(signs, loop.index, by_signs), *places)
+
+
+@step
+def tanh_lanes(e: Emitter, source: Any, lanes: Any, target: Any) -> None:
+    """Lambert's continued fraction at a quarter of the argument, then doubled twice."""
+    mask, builder = e.first_lanes(lanes), e.builder
+    x = e.multiply(e.load_lanes(source, mask), 0.25)
+    for limit, beyond in (2.5, ">"), (-2.5, "<"):
+        x = builder.select(builder.fcmp_ordered(beyond, x, e.splat(limit)), e.splat(limit), x)
+    square, above, below = e.multiply(x, x), e.splat(1.0), e.splat(15.0)
+    for odd in range(13, 0, -2):
+        above, below = below, e.add(e.multiply(below, float(odd)), e.multiply(square, above))
+    above = e.multiply(x, above)
+    above, below = builder.fdiv(above, below), e.splat(1.0)
+    for _ in range(2):
+        above, below = e.multiply(e.multiply(above, below), 2.0), e.add(*(e.multiply(v, v) for v in (above, below)))
+    e.store_lanes(target, mask, builder.fdiv(above, below))
 
 
 @step
@@ -139,19 +165,26 @@ def _broadcast_pair(e: Emitter, address: Any) -> Any:
 
 def _filter_step(count: int) -> Any:
     def emit(e: Emitter, tiles: Any, inputs: Any, filters: Any, by_input: Any, ahead: Any, out: Any) -> None:
-        """One bin of `count` tiles times the conjugates of half-precision filters [part, input, output]."""
+        """One bin of `count` tiles times the conjugates of half-precision filters [part, input, output].
+
+        Gauss's trick takes three real products for each complex one.
+        """
         builder, lanes = e.builder, inputs.type(LANES)
-        sums = [[cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(2)] for _ in range(count)]
+        sums = [[cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(3)] for _ in range(count)]
         with cgutils.for_range(builder, inputs) as loop:
             e.prefetch(e.at(ahead, loop.index))
             real = e.at(filters, loop.index, by_input)
-            vector = e.load(real, half=True), e.load(e.at(real, inputs, by_input), half=True)
+            c, d = e.load(real, half=True), e.load(e.at(real, inputs, by_input), half=True)
+            vectors = e.add(c, d), e.subtract(d, c), c
             group = e.at(tiles, builder.udiv(loop.index, lanes), GROUP_BYTES)
             channel = e.at(group, builder.urem(loop.index, lanes), 4)
             for tile, total in enumerate(sums):
-                _accumulate(e, total, _broadcast_pair(e, e.at(channel, tile, BIN_BYTES)), vector)
+                for part, (variable, vector) in enumerate(zip(total, vectors, strict=True)):
+                    scalar = e.broadcast(e.at(e.at(channel, tile, TILE_BYTES), part))
+                    builder.store(e.add(builder.load(variable), e.multiply(scalar, vector)), variable)
         for tile, total in enumerate(sums):
-            _store_pair(e, e.at(out, tile, BIN_BYTES), [builder.load(part) for part in total])
+            by_real, by_imaginary, by_sum = map(builder.load, total)
+            _store_pair(e, e.at(out, tile, TILE_BYTES), (e.add(by_sum, by_imaginary), e.subtract(by_sum, by_real)))
 
     return step(emit)
 
@@ -165,13 +198,13 @@ def add_products(e: Emitter, vectors: Any, scalars: Any, tiles: Any, out: Any) -
     builder, places = e.builder, [e.at(out, row, BIN_BYTES) for row in range(PRODUCT_ROWS)]
     sums = [[cgutils.alloca_once_value(builder, part) for part in _load_pair(e, place)] for place in places]
     with cgutils.for_range(builder, tiles) as loop:
-        vector = _load_pair(e, e.at(vectors, loop.index, BIN_BYTES))
+        vector = _load_pair(e, e.at(vectors, loop.index, TILE_BYTES))
         for row, total in enumerate(sums):
-            _accumulate(e, total, vector, _broadcast_pair(e, e.at(e.at(scalars, loop.index, BIN_BYTES), row, 4)))
+            _accumulate(e, total, vector, _broadcast_pair(e, e.at(e.at(scalars, loop.index, TILE_BYTES), row, 4)))
     for place, total in zip(places, sums, strict=True):
         _store_pair(e, place, [builder.load(part) for part in total])
         for part in range(2):
-            e.prefetch(e.at(place, 64 + part))
+            e.prefetch(e.at(place, AHEAD + part))
 
 
 def _matrix_step(rows: int, half: bool) -> Any:
@@ -189,7 +222,7 @@ def _matrix_step(rows: int, half: bool) -> Any:
                 builder.store(e.add(builder.load(total), e.multiply(scalar, vector)), total)
         for row, total in enumerate(sums):
             address, noted = e.at(out, row, out_row), e.at(signs, row, signs_row)
-            _finish(e, builder.load(total), bias, slope, noted, address, addend_lanes, address, lanes)
+            _finish(e, builder.load(total), e.load(bias), slope, noted, address, addend_lanes, address, lanes)
 
     return step(emit)
 
