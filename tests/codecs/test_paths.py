@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import ancinet
 from ancinet.channels.synthesis import synthesise
@@ -50,3 +51,10 @@ def test_where_the_geometry_is_fixed_it_keeps_up_with_the_linear_codec():
         ["paths", "klt"], channels[:300], ancinet.add_noise(test, 10, seed=0), test, 128, ratio="1/4"
     )
     assert paths < klt + 0.5
+
+
+@pytest.mark.parametrize("bits", [512, 2048, None])
+def test_a_few_noise_free_paths_stay_exact_however_many_bits_there_are(noisy, bits):
+    codec = ancinet.load("paths-indoor")
+    sparse = codec.denoise(noisy[:16])
+    assert ancinet.nmse_db(codec.decode(codec.encode(sparse, bits)), sparse) < -35

@@ -41,7 +41,7 @@ def test_bits_cost_the_network_little():
 
 @pytest.mark.parametrize(
     ("scenario", "limits"),
-    [("indoor", {64: -8.5, 128: -16, 256: -23.5, 512: -25}), ("outdoor", {64: -5.5, 256: -12.1})],
+    [("indoor", {64: -8.5, 128: -16, 256: -23.5, 512: -25}), ("outdoor", {64: -5.5, 128: -8.5, 256: -12.5, 512: -17})],
 )
 def test_paths(scenario, limits):
     assert np.all(

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ancinet.core.arrays import Channels, Shape
-from ancinet.core.jit import inner, kernel
+from ancinet.core.jit import allocating, inner, kernel
 
 
 def synthesise(
@@ -22,7 +22,7 @@ def synthesise(
     return channels
 
 
-@inner
+@allocating
 def _half_turns(count: int, length: int) -> np.ndarray:
     table = np.empty((2, count))
     for index in range(count):

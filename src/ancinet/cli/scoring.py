@@ -73,7 +73,7 @@ def evaluate(
 
 def demo(
     output: Annotated[Path | None, Option("--output", "-o", help="The picture. [default: ancinet-demo.png]")] = None,
-    paths: Annotated[bool, Option("--paths", help="Add the path codec, which first compiles for 30 s.")] = False,
+    paths: Annotated[bool, Option("--paths", help="Add the path codec, which first compiles for 45 s.")] = False,
     force: o.Force = False,
 ) -> None:
     """Run the whole job on the shipped models, and save a picture of it."""
@@ -87,7 +87,7 @@ def demo(
     figures.save_figure(demo.demo_figure(), picture, force)
     print(f"{demo.SAMPLES} generated indoor channels; the picture is {picture}")
     if not paths:
-        print("ancinet demo --paths adds the path codec, which does better from 256 bits")
+        print("ancinet demo --paths adds the path codec, which needs far fewer bits")
 
 
 def reproduce(

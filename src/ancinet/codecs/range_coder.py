@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ancinet.core.jit import inner
+from ancinet.core.jit import allocating, inner
 
 MEASURE, WRITE, READ = np.arange(3)  # not literals, each of which would compile its own copy
 TABLE_TOTAL = 2**16  # the largest sum of a table's counts that `cumulative` gives, apart from its floor of 1 each
@@ -31,7 +31,7 @@ def is_table(tables: np.ndarray) -> bool:
     return rising and not tables[..., 0].any()
 
 
-@inner
+@allocating
 def start(mode: int, payload: np.ndarray) -> Coder:
     state = np.empty(4, np.int64)
     state[_MODE], state[_LOW], state[_RANGE], state[_SHIFTED] = mode, 0, 1 << _WINDOW, 0

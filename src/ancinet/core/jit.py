@@ -11,5 +11,5 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, 
 _INNER["fastmath"] = {"contract", "reassoc", "nsz"}
 
 # Counting references to arrays takes a third of a small function's time, so only those that make arrays do it.
-inner = njit(_nrt=False, **_INNER)
-allocating = njit(_nrt=True, **_INNER)
+inner: Any = njit(_nrt=False, **_INNER)  # type: ignore[call-overload]
+allocating: Any = njit(_nrt=True, **_INNER)  # type: ignore[call-overload]

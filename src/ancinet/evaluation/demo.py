@@ -13,7 +13,7 @@ from ancinet.codecs.model_file import load
 from ancinet.evaluation.figures import channel_figure
 from ancinet.evaluation.metrics import nmse_db, squared_errors
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, pivot
+from ancinet.evaluation.tables import Table, by_cnr_table
 
 SAMPLES, SEED = 96, 2020
 RATIOS, PATH_BITS, CNRS = (4, 8, 16, 32, 64), 256, (0, 10, 20)
@@ -25,7 +25,7 @@ def demo_table(paths: bool, on_progress: Callable[[float], None] | None = None) 
     scores = evaluate(networks, clean, cnr=CNRS, seed=SEED, on_progress=on_progress)
     if paths:
         scores += evaluate({f"paths, {PATH_BITS} bits": "paths-indoor"}, clean, cnr=CNRS, bits=PATH_BITS, seed=SEED)
-    return pivot(scores, "NMSE (dB)", lambda score: score.model, lambda score: f"CNR {score.cnr_db:g} dB")
+    return by_cnr_table(scores)
 
 
 def demo_figure() -> Figure:

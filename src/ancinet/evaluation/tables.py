@@ -107,6 +107,10 @@ def pivot(
     return Table([corner, *columns], [[name, *(cells.get((name, each)) or "" for each in columns)] for name in rows])
 
 
+def by_cnr_table(scores: Sequence[Score]) -> Table:
+    return pivot(scores, "NMSE (dB)", lambda score: score.model, lambda score: f"CNR {score.cnr_db:g} dB")
+
+
 def as_json(scores: Sequence[Score]) -> str:
     """A list of rows. JSON has no infinity, so a noise-free CNR is the string "inf"."""
     rows = [asdict(score) | ({"cnr_db": "inf"} if score.cnr_db == math.inf else {}) for score in scores]

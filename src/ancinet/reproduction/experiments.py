@@ -13,7 +13,7 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.evaluation import figures
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, count, pivot
+from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
 
 ETYPE2_BITS = 62, 91, 111, 168, 225, 279
@@ -39,8 +39,7 @@ class Experiment:
 
 def _by_cnr(study: Study, entries: list[Entry]) -> Result:
     scores = study.score(entries, cnr=study.budget.cnrs)
-    table = pivot(scores, "NMSE (dB)", lambda s: s.model, lambda s: f"CNR {s.cnr_db:g} dB")
-    return Result(figures.score_figure(scores), table, scores)
+    return Result(figures.score_figure(scores), by_cnr_table(scores), scores)
 
 
 def _channel(study: Study, entries: list[Entry]) -> Result:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ancinet.codecs.paths.space import AZIMUTH, DELAY, ELEVATION, Space
-from ancinet.core.jit import inner
+from ancinet.core.jit import allocating, inner
 
 RIDGE = 2e-5  # bounds the opposite gains of two paths that nearly coincide
 
@@ -26,7 +26,7 @@ def dirichlet(space: Space, axis: int, position: float, values: np.ndarray, slop
         )
 
 
-@inner
+@allocating
 def factors(space: Space, position: np.ndarray, rows: np.ndarray, columns: np.ndarray, at: int, stride: int) -> None:
     """Write an atom's two factors to `rows[at]` and `columns[at]`, and their derivatives `stride` apart."""
     axis, heights = np.int64(DELAY), space.sizes[ELEVATION]
@@ -41,7 +41,7 @@ def factors(space: Space, position: np.ndarray, rows: np.ndarray, columns: np.nd
             rows[at + 2 * stride, row] = value * height[1, level]
 
 
-@inner
+@allocating
 def new_factors(space: Space, count: int) -> tuple[np.ndarray, np.ndarray]:
     rows = np.empty((space.axes * count, space.sizes[DELAY] * space.sizes[ELEVATION]), np.float32)
     return rows, np.empty((2 * count, space.sizes[AZIMUTH]), np.float32)
@@ -56,12 +56,12 @@ def dot(first: np.ndarray, i: int, second: np.ndarray, j: int, offset: int) -> n
     return total
 
 
-@inner
+@allocating
 def multiply(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
     np.dot(first, second, out)
 
 
-@inner
+@allocating
 def add_atoms(
     space: Space, positions: np.ndarray, gains: np.ndarray, count: int, sign: float, image: np.ndarray
 ) -> None:

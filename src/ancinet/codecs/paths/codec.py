@@ -63,12 +63,11 @@ class PathCodec(Codec):
         return cls(learn_array(examples.noisy), linear).denoise
 
     def paths(self, noisy: Any) -> list[Paths]:
-        """The paths fitted to each sample of `noisy`, complex [sample, delay, angle], in the order they were found."""
+        """The paths fitted to each sample of `noisy`, complex [sample, delay, angle], strongest first."""
         samples, limit = self.check(noisy), most_paths(self.coder.space, MAX_BITS)
 
         def fit(span: slice) -> list[Paths]:
             fitted = self.coder.fit(samples[span], limit)
-            self.coder.render(fitted)
             return [self._paths_of(fitted, index) for index in range(len(fitted.counts))]
 
         return [paths for some in thread_map(fit, spans(len(samples), BATCH)) for paths in some]

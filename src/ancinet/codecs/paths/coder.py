@@ -23,7 +23,7 @@ BATCH = 32  # samples that a thread takes at a time
 
 @dataclass(frozen=True)
 class Fitted:
-    """A few samples, scaled to unit energy, and their paths."""
+    """A few samples, scaled to unit energy and denoised, and their paths."""
 
     images: np.ndarray
     fits: Fit
@@ -78,16 +78,14 @@ class PathCoder:
         images, noises = to_images((unit * self._phases)[:, :, None]), estimate_noise_power(unit) + 1e-12
         fits, counts = new_fits(self.space, len(noisy), limit), np.zeros(len(noisy), np.int64)
         pursue(self.space, *self._search, images, noises, fits, counts)
-        return Fitted(images, fits, counts, norms, noises)
+        denoised = np.zeros_like(images)
+        kernels.shrink_and_render(self.space, fits, counts, noises, denoised)
+        return Fitted(denoised, fits, counts, norms, noises)
 
-    def encode(self, fitted: Fitted, bits: int) -> Coded:
-        coded, levels = (
-            Coded.empty(fitted.counts, bits),
-            (np.log2(np.where(fitted.norms > 0, fitted.norms, 1)), fitted.noises),
-        )
-        kernels.encode(
-            self.space, self.tables, fitted.images, fitted.fits, levels, (bits, self.flag_bits), tuple(coded)
-        )
+    def encode(self, fitted: Fitted, bits: int, is_thorough: bool = True) -> Coded:
+        coded, octaves = Coded.empty(fitted.counts, bits), np.log2(np.where(fitted.norms > 0, fitted.norms, 1))
+        levels, sizes = (octaves, fitted.noises), (bits, self.flag_bits)
+        kernels.encode(self.space, self.tables, fitted.images, fitted.fits, levels, sizes, is_thorough, tuple(coded))
         return coded
 
     def decode(self, payloads: np.ndarray, bits: int) -> Channels:
@@ -97,7 +95,5 @@ class PathCoder:
         return self._channels(images, np.exp2(np.minimum(octaves, 96)))  # stray bytes must not overflow
 
     def render(self, fitted: Fitted) -> Channels:
-        """The fitted paths as channels, before any rounding. It shrinks the gains in `fitted`, so call it once."""
-        images = np.zeros_like(fitted.images)
-        kernels.shrink_and_render(self.space, fitted.fits, fitted.counts, fitted.noises, images)
-        return self._channels(images, fitted.norms)
+        """The fitted paths as channels, before any rounding."""
+        return self._channels(fitted.images, fitted.norms)

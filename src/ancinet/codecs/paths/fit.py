@@ -6,12 +6,14 @@ import numpy as np
 
 from ancinet.codecs.paths import atoms
 from ancinet.codecs.paths.space import AZIMUTH, DELAY, ELEVATION, OVERSAMPLING, Grid, Space
-from ancinet.core.jit import inner, kernel
+from ancinet.core.jit import allocating, kernel
 
 MAX_PATHS = 96
 NEIGHBOURS = 6  # refined along with a new path; every few paths, all are
 NEAR_PENALTY = 2.5  # noise powers that a path must gain beside one already found, where clusters put them
+SPARSE_PATHS, RELIEF = 7, 0.15  # each path beyond these shows a denser channel, and lowers that penalty
 THRESHOLD = 3.0  # and what any path must gain beyond its penalty
+FOLLOWING_DAMPING = 0.2
 QUIETEST = 3e-5  # noise below this share of the energy is lost in single precision and the ridge
 
 
@@ -32,11 +34,14 @@ def new_fits(space: Space, samples: int, limit: int) -> Fit:
     )
 
 
-@inner
+@allocating
 def _solve(
     space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float
-) -> float:
-    """Fill the best `gains` and, if `damping` is positive, a Gauss-Newton step. Return the energy explained."""
+) -> tuple[float, np.ndarray]:
+    """Fill the best `gains` and, if `damping` is positive, a Gauss-Newton step.
+
+    Return the energy explained, and the Cholesky factor of its curvature by the positions, [axis × path].
+    """
     count, planes, width, zero = len(positions), space.planes, space.sizes[AZIMUTH], np.int64(0)
     rows, columns = atoms.new_factors(space, count)
     for path in range(count):
@@ -95,10 +100,24 @@ def _solve(
         atoms.extend_cholesky(hessian, f - count)
         atoms.forward(hessian, steps, f - count)
     atoms.backward(hessian, steps, size - count)
-    return explained
+    return explained, hessian
 
 
-@inner
+@allocating
+def covariance(space: Space, target: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The inverse of the error's curvature by the positions: how the rest best follow when one is moved."""
+    size = space.axes * len(positions)
+    gains, steps, inverse = np.empty((len(positions), space.planes)), np.empty((size, 1)), np.empty((size, size))
+    factor = _solve(space, target, positions, gains, steps, FOLLOWING_DAMPING)[1]
+    for row in range(size):
+        for column in range(size):
+            inverse[row, column] = row == column
+        atoms.forward(factor, inverse, row)
+    atoms.backward(factor, inverse, size)
+    return inverse
+
+
+@allocating
 def refine(
     space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float
 ) -> None:
@@ -106,7 +125,7 @@ def refine(
     count, damping = len(positions), 0.02
     steps, next_steps = np.empty((3 * count, 1)), np.empty((3 * count, 1))
     moved, moved_gains = np.empty((count, 3)), np.empty((count, space.planes))
-    best, length = _solve(space, target, positions, gains, steps, damping), 1.0
+    best, length = _solve(space, target, positions, gains, steps, damping)[0], 1.0
     for attempt in range(tries):
         atoms.copy_rows(positions, moved, count)
         for f in range(space.axes * count):
@@ -115,7 +134,7 @@ def refine(
             if space.spans[axis] < space.periods[axis]:
                 position = min(max(position, space.origins[axis]), space.origins[axis] + space.spans[axis] - 0.5)
             moved[f % count, axis] = position
-        explained = _solve(space, target, moved, moved_gains, next_steps, damping * (attempt < tries - 1))
+        explained = _solve(space, target, moved, moved_gains, next_steps, damping * (attempt < tries - 1))[0]
         if explained > best:
             atoms.copy_rows(moved, positions, count)
             atoms.copy_rows(moved_gains, gains, count)
@@ -126,11 +145,20 @@ def refine(
             damping, length = 4 * damping, 0.3 * length
 
 
-@inner
+@allocating
 def _strongest(
-    space: Space, grid: Grid, residual: np.ndarray, penalties: np.ndarray, noise: float, position: np.ndarray
+    space: Space,
+    grid: Grid,
+    residual: np.ndarray,
+    penalties: np.ndarray,
+    noise: float,
+    near: float,
+    position: np.ndarray,
 ) -> float:
-    """Put in `position` the point of the grid that most exceeds its penalty, and return that penalty."""
+    """Put in `position` the point of the grid that most exceeds its penalty, and return that penalty.
+
+    The penalties around it fall to `near`.
+    """
     (height, width), planes = penalties.shape, space.planes
     lines, matches = np.empty((height, residual.shape[1]), np.float32), np.empty((height * planes, width), np.float32)
     atoms.multiply(grid.rows, residual, lines)
@@ -153,11 +181,11 @@ def _strongest(
     penalty = penalties[best_row, best_column]
     for row in range(best_row - 2 * grid.elevations, best_row + 2 * grid.elevations + 1):
         for column in range(best_column - 2, best_column + 3):
-            penalties[row % height, column % width] = min(penalties[row % height, column % width], NEAR_PENALTY)
+            penalties[row % height, column % width] = min(penalties[row % height, column % width], near)
     return penalty
 
 
-@inner
+@allocating
 def add_path(
     space: Space,
     grid: Grid,
@@ -172,7 +200,8 @@ def add_path(
     positions, gains, before = fit.positions[count], fit.gains[count], atoms.energy(residual)
     atoms.copy_rows(fit.positions[count - 1], positions, count)
     atoms.copy_rows(fit.gains[count - 1], gains, count)
-    penalty = _strongest(space, grid, residual, penalties, noise, positions[count])
+    near = max(NEAR_PENALTY - RELIEF * max(count - SPARSE_PATHS, 0), 0.5)
+    penalty = _strongest(space, grid, residual, penalties, noise, near, positions[count])
     everything = count < NEIGHBOURS or count % (3 + count // 12) == 0
     size = count + 1 if everything else NEIGHBOURS
     chosen, distances = np.empty(size, np.int64), np.empty((count + 1, 1))

@@ -1,9 +1,11 @@
 """Encode and decode batches of channel images. A payload is a flag against the linear codec, a step, and paths."""
 
+import math
+
 import numpy as np
 
 from ancinet.codecs import range_coder as rc
-from ancinet.codecs.paths import atoms, rounding, syntax
+from ancinet.codecs.paths import atoms, budget, plans, syntax
 from ancinet.codecs.paths.fit import MAX_PATHS, Fit
 from ancinet.codecs.paths.space import Space
 from ancinet.codecs.paths.syntax import FIELDS, Tables
@@ -14,6 +16,8 @@ from ancinet.core.jit import inner, kernel
 USUAL_LOWEST, USUAL_OCTAVES, LOWEST, OCTAVES = -48, 64, -150, 290
 LEAN = 0.92  # the model of the rate favours too many paths
 DEEPEST = 14  # octaves from a sample's norm down to its finest step
+SHRINKAGE = 3.5  # noise powers by which a fitted path's energy overstates the true one
+HARD, MORE_COUNTS, MORE_WORTHS = 0.02, 3, 7  # a sample with this NMSE gets that much more search
 
 
 @inner
@@ -40,15 +44,16 @@ def encode(
     fits: Fit,
     levels: tuple[np.ndarray, np.ndarray],
     sizes: tuple[int, int],
+    is_thorough: bool,
     out: tuple[np.ndarray, ...],
 ) -> None:
-    """Write the fitted images' payloads, trying several numbers of paths for each.
+    """Write the denoised images' payloads, trying several numbers of paths for each.
 
     `levels` are each one's octave of scale and its noise power, and `sizes` the budget and the length of the linear
     codec's flag. `out` is payloads, records and counts; those come in as the numbers of paths fitted.
     """
     (bits, flag_bits), (octaves, noises), (payloads, records, counts) = sizes, levels, out
-    grid, paths = _steps_per_octave(bits), np.empty(records.shape[1:], np.int64)
+    grid, paths, lean = _steps_per_octave(bits), np.empty(records.shape[1:], np.int64), np.empty(1)
     for sample in range(len(images)):
         octave, noise, found = octaves[sample], noises[sample], counts[sample]
         # The steps tried must all give a header of one length.
@@ -57,19 +62,20 @@ def encode(
         lowest, highest = max(lowest, grid * (USUAL_LOWEST if usual else LOWEST)), max(round(octave), LOWEST) * grid
         header = rc.start(rc.MEASURE, payloads[sample])
         _code_header(header, flag_bits, bits, usual, highest)
-        centre = rounding.likely_count(
-            space, fits.residuals[sample], found, LEAN * (bits - rc.bits_used(header)), noise
-        )
-        stride, most, step = 1 + centre // 12, -2.0, 0
-        for wanted in range(centre - stride, min(centre + 3 * stride, found + stride), stride):
+        residuals = fits.residuals[sample]
+        centre = budget.likely_count(space, residuals, found, LEAN * (bits - rc.bits_used(header)), noise)
+        # The worst samples dominate the mean, so they get the widest search.
+        error = residuals[centre - 1, 0] - noise * (images[sample].size // 2 - 2 * centre)
+        effort = is_thorough * min(math.sqrt(max(error, 0.0) / HARD), 1.0)
+        sides, extras = 1 + round(effort * MORE_COUNTS), round(effort * MORE_WORTHS)
+        stride, most, step, lean[0] = 1 + centre // (12 * sides), -2.0, 0, 0.0
+        for wanted in range(centre - sides * stride, min(centre + (2 + sides) * stride, found + stride), stride):
             count = min(wanted, found)
             if count >= 1:
-                plan = rounding.plan_paths(
-                    space, fits.positions[sample, count - 1], fits.gains[sample, count - 1], count
-                )
+                plan = plans.plan_paths(space, fits.positions[sample, count - 1], fits.gains[sample, count - 1], count)
                 steps = octave, noise, grid, lowest, highest
-                gained, kept, at = rounding.best_rounding(
-                    header, space, tables, images[sample], plan, steps, bits, paths
+                gained, kept, at = budget.best_rounding(
+                    header, space, tables, images[sample], plan, steps, (bits, extras), lean, paths
                 )
                 if gained > most:
                     most, counts[sample], step = gained, kept, at
@@ -93,21 +99,21 @@ def decode(
 
 @kernel
 def shrink_and_render(space: Space, fits: Fit, counts: np.ndarray, noises: np.ndarray, images: np.ndarray) -> None:
-    """Shrink the gains of the fitted paths by what each owes to noise, and add the paths to `images`."""
+    """Put the strongest paths first, shrink each by what it owes to noise, and add them to `images`."""
     for sample in range(len(images)):
         count = counts[sample]
         positions, gains = fits.positions[sample, count - 1], fits.gains[sample, count - 1]
-        (rows, columns), factor = atoms.new_factors(space, count + 1), np.empty((count, count))
+        plan, factor = plans.plan_paths(space, positions, gains, count), np.empty((count, count))
+        rows, columns = atoms.new_factors(space, count + 1)
         for path in range(count):
+            for axis in range(3):
+                positions[path, axis] = plan[path, axis]
+            for plane in range(space.planes):
+                gains[path, plane] = plan[path, plans.MATCH + plane]
             atoms.extend_basis(space, positions[path], rows, columns, factor, path)
+            atoms.forward(factor, gains, path)
         for path in range(count):
-            power = 1e-30
             for plane in range(space.planes):
-                gains[path, plane] *= factor[path, path]
-                for later in range(path + 1, count):
-                    gains[path, plane] += factor[later, path] * gains[later, plane]
-                power += gains[path, plane] ** 2
-            for plane in range(space.planes):
-                gains[path, plane] *= max(1 - rounding.SHRINKAGE * noises[sample] / power, 0.0)
+                gains[path, plane] *= max(1 - SHRINKAGE * noises[sample] / (plan[path, plans.SIZE] ** 2 + 1e-30), 0.0)
         atoms.backward(factor, gains, count)
         atoms.add_atoms(space, positions, gains, count, 1.0, images[sample])

@@ -14,7 +14,7 @@ from ancinet.core.arrays import Channels, energies
 from ancinet.core.threads import map_rows, spans, thread_map
 
 BUDGETS = 64, 90, 128, 180, 256, 400, 700
-PATH_SYMBOLS = 40_000  # roughly how many paths one round of learning sees
+PATH_SYMBOLS = 100_000  # roughly how many paths one round of learning sees
 ROUNDS = 3
 CALIBRATION_SAMPLES = 256
 CALIBRATION_PATHS = 2, 3, 4, 6, 8, 12, 16, 16, 24  # few at first, so that extra paths cannot hide the errors
@@ -83,6 +83,6 @@ def learn_coder(noisy: Channels) -> PathCoder:
 
     def code(tables: Tables, samples: Channels, bits: int) -> Coded:
         current = replace(coder, tables=tables)
-        return current.encode(current.fit(samples, most_paths(coder.space, bits)), bits)
+        return current.encode(current.fit(samples, most_paths(coder.space, bits)), bits, is_thorough=False)
 
     return replace(coder, tables=learn_priors(coder.space, coder.tables, noisy, code, BUDGETS))

@@ -11,7 +11,7 @@ from ancinet.codecs.range_coder import cumulative, is_table
 from ancinet.core.errors import AncinetError
 
 PER_BIN = s.FINE // s.TABLE_UNIT
-CELL = 0.6  # bins between positions, times the radius of the ring: it matches their error to that of the gain
+CELL = 0.65  # bins between positions, times the radius of the ring: it matches their error to that of the gain
 FLOOR = 0.03  # of each table of positions is uniform, for channels unlike those of training
 MOST_PENALTY = 10.5
 
@@ -24,15 +24,13 @@ def _rings() -> np.ndarray:
     return np.array(rings, np.int32)
 
 
-def _tables(
-    space: Space, relative: bool, classes: np.ndarray, kinds: np.ndarray, parents: np.ndarray, positions: np.ndarray
-) -> Tables:
+def _tables(space: Space, relative: bool, *weights: np.ndarray) -> Tables:
+    """`weights` are those of classes, phases, kinds, parents and positions."""
     rings = _rings()
     radii = (rings[:-1] + rings[1:]) / 2
     sharpness = np.sqrt(1 - 1 / np.array(space.periods) ** 2) * (np.array(space.sizes) > 1)
     cells = np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, np.minimum(radii / CELL, s.FINE / 2))), 1)
-    classes, kinds, parents, positions = map(cumulative, (classes, kinds, parents, positions))
-    return Tables(classes, kinds, parents, positions, rings, cells.astype(np.int32), relative)
+    return Tables._make([*map(cumulative, weights), rings, cells.astype(np.int32), relative])
 
 
 def _offsets(space: Space, axis: int) -> np.ndarray:
@@ -53,7 +51,12 @@ def _guesses(space: Space) -> tuple[np.ndarray, ...]:
             width = np.inf if not kind >> min(axis, AZIMUTH) & 1 else 0.5 if kind == s.KINDS - 1 else 0.05
             positions[axis, kind, :, : len(offsets)] = 1 / (1 + (offsets / width) ** 2)
     parents = np.tile(1 / np.arange(1, MAX_PATHS + 1), (s.KINDS, 1))
-    return np.repeat(classes[:, None], s.ROOMS, axis=1), np.ones((s.RANKS, s.STRENGTHS, s.KINDS)), parents, positions
+    classes = np.tile(classes[:, None, None], (1, s.SECTORS // s.SECTORS_AT_ONCE, s.ROOMS, 1))
+    before, sector = np.ogrid[: s.SECTORS + 1, : s.SECTORS]
+    phases = np.tile(
+        np.where((before == s.SECTORS) | (sector >= before), 1, 0.2), (s.PHASE_CLASSES, s.ROOMS // 2, 1, 1)
+    )
+    return classes, phases, np.ones((s.RANKS, s.STRENGTHS, s.KINDS)), parents, positions
 
 
 def first_tables(space: Space, relative: bool) -> Tables:
@@ -73,13 +76,10 @@ def _tally(shape: tuple[int, ...], *indices: np.ndarray) -> np.ndarray:
 
 def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.ndarray) -> Tables:
     """Better tables, from the records [sample, path, field] that were written with `tables`."""
-    classes, kinds, parents, _ = _guesses(space)
+    classes, phases, kinds, parents, _ = _guesses(space)
     samples, ranks = np.nonzero(np.arange(records.shape[1]) < counts[:, None])
     paths, ends = records[samples, ranks], records[np.arange(len(records)), counts]
     coded = np.concatenate([paths, ends[ends[:, s.ROOM] >= 0]])  # a payload that ran out of room wrote no end
-    seen = _tally(classes.shape, coded[:, s.PREVIOUS], coded[:, s.ROOM], coded[:, s.CLASS])
-    near = seen + np.pad(seen, ((0, 0), (1, 0), (0, 0)))[:, :-1] + np.pad(seen, ((0, 0), (0, 1), (0, 0)))[:, 1:]
-    classes = _blend(seen, _blend(near, classes, 12), 12)
     later = paths[ranks > 0]
     kinds = _blend(_tally(kinds.shape, later[:, s.RANK], later[:, s.STRENGTH], later[:, s.KIND]), kinds, 8)
     for kind in range(1, s.KINDS):
@@ -88,9 +88,38 @@ def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.n
         offered = np.bincount(ranks[mine] - 1, minlength=MAX_PATHS) + 20 * (np.arange(MAX_PATHS) == MAX_PATHS - 1)
         for _ in range(20):  # a parent competes only with those that came before the path
             parents[kind] = chosen / (offered / parents[kind].cumsum())[::-1].cumsum()[::-1]
-    return _tables(
-        space, tables.relative, classes, kinds, parents, _learn_positions(space, tables, records, samples, ranks)
-    )
+    classes, phases = _learn_classes(classes, coded), _learn_phases(phases, later if tables.relative else paths)
+    positions = _learn_positions(space, tables, records, samples, ranks)
+    return _tables(space, tables.relative, classes, phases, kinds, parents, positions)
+
+
+def _learn_classes(guess: np.ndarray, coded: np.ndarray) -> np.ndarray:
+    """The previous phase only sets the odds of staying in a class, so those are learned apart from the rest."""
+    contexts = coded[:, s.PREVIOUS], coded[:, s.SECTOR_BEFORE] // s.SECTORS_AT_ONCE, coded[:, s.ROOM]
+    by_phase = _tally(guess.shape, *contexts, coded[:, s.CLASS])
+    seen = by_phase.sum(axis=1)
+    near = seen + np.pad(seen, ((0, 0), (1, 0), (0, 0)))[:, :-1] + np.pad(seen, ((0, 0), (0, 1), (0, 0)))[:, 1:]
+    weights = np.repeat(_blend(seen, _blend(near, guess[:, 0], 12), 12)[:, None], guess.shape[1], axis=1)
+    stays = np.eye(s.CLASSES)[:, None, None]
+    for _ in range(3):
+        expected = weights / weights.sum(axis=-1, keepdims=True) * by_phase.sum(axis=-1, keepdims=True)
+        for which in stays, 1 - stays:
+            found, wanted = ((counts * which).sum(axis=(2, 3), keepdims=True) + 3 for counts in (by_phase, expected))
+            weights *= (found / wanted) ** which
+    return _blend(by_phase, weights, 40)
+
+
+def _learn_phases(guess: np.ndarray, paths: np.ndarray) -> np.ndarray:
+    """Each path's count is shared among the sectors that its phase covers."""
+    from scipy.ndimage import gaussian_filter
+
+    counts = paths[:, s.PHASES]
+    covered = np.diff((np.arange(s.SECTORS + 1) / s.SECTORS * counts[:, None] - paths[:, s.PHASE, None]).clip(0, 1))
+    before = np.where(paths[:, s.CLASS] == paths[:, s.PREVIOUS], paths[:, s.SECTOR_BEFORE], s.SECTORS)
+    seen = np.zeros(guess.shape)
+    np.add.at(seen, (paths[:, s.CLASS].clip(max=s.PHASE_CLASSES) - 1, paths[:, s.ROOM] // 2, before), covered)
+    near = gaussian_filter(seen, 0.8, axes=(0, 1), mode="constant")
+    return _blend(seen, _blend(near, _blend(seen.sum(axis=(0, 1)), guess, 16), 16), 60)
 
 
 def _learn_positions(
@@ -99,7 +128,7 @@ def _learn_positions(
     """Each path's count is spread over its cell in proportion to the density, a few times over."""
     from scipy.ndimage import gaussian_filter1d
 
-    paths, densities = records[samples, ranks], _guesses(space)[3]
+    paths, densities = records[samples, ranks], _guesses(space)[-1]
     for axis in range(space.axes):
         size, column = space.spans[axis] * PER_BIN, s.POSITION + axis
         from_first = records[samples, 0, column] * (ranks > 0) * (tables.relative or axis == ELEVATION)
@@ -150,7 +179,7 @@ def read_tables(space: Space, relative: bool, tensors: Tensors) -> Tables:
     tables = Tables._make([*(np.array(tensors[name]) for name in table_tensors(model)), relative])
     same_form = all(a.shape == b.shape and a.dtype == b.dtype for a, b in zip(tables[:-1], model[:-1], strict=True))
     if not (
-        same_form and all(map(is_table, tables[:5])) and tables.first_rings[1] == 1 and tables.first_rings[-1] < 2**12
+        same_form and all(map(is_table, tables[:6])) and tables.first_rings[1] == 1 and tables.first_rings[-1] < 2**12
     ):
         raise AncinetError("the model's tables are not valid")
     if tables.cells.min() < 1 or np.any(tables.cells > np.array(space.spans)[:, None] * s.FINE // 2):

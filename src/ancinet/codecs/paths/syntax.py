@@ -2,6 +2,7 @@
 
 A path is its ring (the size of its coefficient, in steps), then its position on a grid that is finer the larger the
 ring, then its phases. Its kind says whether its delay and its azimuth are offsets from those of an earlier path.
+The order of paths within a class would carry nothing, so they go by rising phase, and the tables expect that.
 """
 
 import math
@@ -13,21 +14,25 @@ from ancinet.codecs import range_coder as rc
 from ancinet.codecs.paths import atoms
 from ancinet.codecs.paths.space import AZIMUTH, DELAY, ELEVATION, Space
 from ancinet.codecs.range_coder import Coder
-from ancinet.core.jit import inner
+from ancinet.core.jit import allocating, inner
 
 FINE = 4096  # units of position in a bin
 TABLE_UNIT = 128  # of those, in one entry of a table of positions
-CLASSES, ROOMS, KINDS, RANKS, STRENGTHS = 26, 16, 4, 6, 4
+CLASSES, ROOMS, KINDS, RANKS, STRENGTHS = 26, 16, 4, 12, 4
+SECTORS, PHASE_CLASSES = 16, 5  # of a turn of phase; and the classes that have their own table of it
+SECTORS_AT_ONCE = 2  # in the context of a class
 LEAST_ROOM = 6  # bits; with fewer left, the payload ends without saying so
 
 # The columns of a path's record. The contexts are kept for learning the tables.
-RING, KIND, PARENT, SPLIT, PHASE, _, POSITION, _, _, CLASS, PREVIOUS, ROOM, RANK, STRENGTH, FIELDS = range(15)
+RING, KIND, PARENT, SPLIT, PHASE, _, POSITION, _, _, CLASS, PREVIOUS, ROOM, RANK, STRENGTH = range(14)
+PHASES, SECTOR, SECTOR_BEFORE, FIELDS = range(14, 18)
 
 
 class Tables(NamedTuple):
     """Cumulative counts, and the rings that each class covers."""
 
-    classes: np.ndarray  # [previous class, room left, class]; class 0 ends the payload
+    classes: np.ndarray  # [previous class, its phase, room left, class]; class 0 ends the payload
+    phases: np.ndarray  # [class, room left / 2, previous sector if of the same class, sector]
     kinds: np.ndarray  # [rank, strength, kind]
     parents: np.ndarray  # [kind, earlier path]
     positions: np.ndarray  # [axis, kind, strength, offset]
@@ -100,6 +105,25 @@ def phases(ring: int, planes: int, split: int, polarisation: int) -> int:
 
 
 @inner
+def _phase_edge(table: np.ndarray, count: int, phase: int) -> int:
+    """The cumulative count below `phase`, of `count` phases."""
+    sector = min(phase * SECTORS // count, SECTORS - 1)
+    return table[sector] * count + (table[sector + 1] - table[sector]) * (phase * SECTORS - sector * count)
+
+
+@inner
+def _first_phase(coder: Coder, table: np.ndarray, count: int, phase: int) -> int:
+    if rc.is_reading(coder):
+        part, phase, above = rc.peek(coder, table[-1] * count), 0, count
+        while above - phase > 1:
+            middle = (phase + above) // 2
+            phase, above = (middle, above) if _phase_edge(table, count, middle) <= part else (phase, middle)
+    low = _phase_edge(table, count, phase)
+    rc.interval(coder, low, _phase_edge(table, count, phase + 1) - low, table[-1] * count)
+    return phase
+
+
+@inner
 def code_path(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, index: int, bits: int) -> bool:
     """Code record `index`, or the end if its ring is 0. Return whether it was a path."""
     path, left, room = paths[index], bits - rc.whole_bits_used(coder), 0
@@ -108,7 +132,9 @@ def code_path(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, ind
     while room < ROOMS - 1 and left * left >= 81 << room:  # a step every half octave from 9 bits
         room += 1
     path[PREVIOUS], path[ROOM], path[RANK] = paths[index - 1, CLASS] if index else 0, room, min(index, RANKS - 1)
-    found = rc.symbol(coder, class_of(tables, path[RING]), tables.classes[path[PREVIOUS], room])
+    path[SECTOR_BEFORE] = paths[index - 1, SECTOR] if index else 0
+    table = tables.classes[path[PREVIOUS], path[SECTOR_BEFORE] // SECTORS_AT_ONCE, room]
+    found = rc.symbol(coder, class_of(tables, path[RING]), table)
     path[CLASS], path[STRENGTH], first = found, strength_of(paths, index, found), np.int64(tables.first_rings[found])
     if not found:
         return False
@@ -134,7 +160,13 @@ def code_path(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, ind
         path[SPLIT] = split
     for side in range(space.planes // 2):
         count = 1 if is_reference and not side else phases(path[RING], space.planes, path[SPLIT], side)
-        path[PHASE + side] = rc.uniform(coder, path[PHASE + side] % count, count)
+        if side:
+            path[PHASE + side] = rc.uniform(coder, path[PHASE + side], count)
+        else:
+            before = path[SECTOR_BEFORE] if found == path[PREVIOUS] else SECTORS
+            table = tables.phases[min(found, PHASE_CLASSES) - 1, room // 2, before]
+            path[PHASE], path[PHASES] = _first_phase(coder, table, count, path[PHASE] % count), count
+            path[SECTOR] = 0 if is_reference else (2 * path[PHASE] + 1) * SECTORS // (2 * count)
     return True
 
 
@@ -173,7 +205,7 @@ def coefficient(space: Space, path: np.ndarray, values: np.ndarray) -> None:
         values[2 * side], values[2 * side + 1] = radius * math.cos(phase), radius * math.sin(phase)
 
 
-@inner
+@allocating
 def render(space: Space, paths: np.ndarray, count: int, step: float, image: np.ndarray) -> None:
     """Add the records to `image`. Coefficients are in the Gram-Schmidt basis, where close paths stay bounded."""
     rows, columns = atoms.new_factors(space, count + 1)

@@ -117,7 +117,7 @@ class PrecoderCodec(Codec):
         return unit_vectors(beams @ self._to_beams.conj().T)
 
     def costs(self) -> tuple[Cost, Cost]:
-        half = Cost(sum(table.size for table in self.tables[:4]), None)
+        half = Cost(sum(table.size for table in self.tables[:5]), None)
         return half, half
 
     def state(self) -> tuple[dict[str, Any], Tensors]:

@@ -9,11 +9,11 @@ import math
 import numpy as np
 
 from ancinet.codecs import range_coder as rc
-from ancinet.codecs.paths import atoms, rounding, syntax
+from ancinet.codecs.paths import atoms, budget, plans, syntax
 from ancinet.codecs.paths.fit import MAX_PATHS, Fit, add_path, refine
 from ancinet.codecs.paths.space import AZIMUTH, DELAY, Grid, Space
 from ancinet.codecs.paths.syntax import FIELDS, Tables
-from ancinet.core.jit import inner, kernel
+from ancinet.core.jit import allocating, inner, kernel
 
 STEPS = (0.0, 0.0, 12, -168, 0)  # no scale is sent, so the step is the encoder's own affair
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
@@ -21,7 +21,7 @@ POLISHES = 4
 ASCENT = 1.1
 
 
-@inner
+@allocating
 def _transform(real: np.ndarray, imaginary: np.ndarray, values: np.ndarray, width: int, out: np.ndarray) -> None:
     turned = np.empty(values.shape, np.float32)
     atoms.multiply(real, values, out)
@@ -44,7 +44,7 @@ def _match(vectors: np.ndarray, model: np.ndarray, subband: int, width: int) -> 
     return match, float(atoms.dot(model, subband, model, subband, np.int64(0))) + 1e-20
 
 
-@inner
+@allocating
 def align(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.ndarray, image: np.ndarray) -> float:
     """Fill `image` with the version of `vectors` that is nearest to the image `model`, and return their SGCS."""
     (subbands, length), width = vectors.shape, space.sizes[AZIMUTH]
@@ -65,7 +65,7 @@ def align(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.nd
     return score / subbands
 
 
-@inner
+@allocating
 def ascend(space: Space, transform: np.ndarray, vectors: np.ndarray, model: np.ndarray, image: np.ndarray) -> None:
     """Fill `image` with `model` plus a step up the gradient of the SGCS, which leaves each subband's size free."""
     (subbands, length), width = vectors.shape, space.sizes[AZIMUTH]
@@ -137,15 +137,12 @@ def encode(
     """Write each fit's payload. `out` is payloads, records and counts."""
     (payloads, records, counts), limit = out, fits.residuals.shape[1]
     shape = space.sizes[DELAY] * space.sizes[2], space.planes * space.sizes[AZIMUTH]
-    image, model, paths = (
-        np.empty(shape, np.float32),
-        np.empty(shape, np.float32),
-        np.empty(records.shape[1:], np.int64),
-    )
+    image, model = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    paths, lean = np.empty(records.shape[1:], np.int64), np.empty(1)
     for sample in range(len(vectors)):
         header, best, best_count = rc.start(rc.MEASURE, payloads[sample]), -1.0, 1
-        centre = rounding.likely_count(space, fits.residuals[sample], limit, bits - 12.0, 0.0)
-        stride = 1 + centre // 12
+        centre = budget.likely_count(space, fits.residuals[sample], limit, bits - 12.0, 0.0)
+        stride, sizes, lean[0] = 1 + centre // 12, (bits, 2 * (centre < 8)), 0.0
         # Four numbers of paths, then the best of them again, aligned in turn to its rounded and its exact form.
         for attempt in range(4 + POLISHES):
             count = min(max(centre + (attempt - 1) * stride, 1), limit) if attempt < 4 else best_count
@@ -159,12 +156,12 @@ def encode(
                 ascend(space, transform, vectors[sample], model, image)
                 if not stage:
                     refine(space, image, positions, gains, np.int64(1), 0.0)
-                    plan = rounding.plan_paths(space, positions, gains, count)
+                    plan = plans.plan_paths(space, positions, gains, count)
                     first_delay = plan[0, DELAY]
                     for path in range(count):
                         positions[path, DELAY] -= first_delay
                         plan[path, DELAY] -= first_delay
-            _, kept, _ = rounding.best_rounding(header, space, tables, image, plan, STEPS, bits, paths)
+            _, kept, _ = budget.best_rounding(header, space, tables, image, plan, STEPS, sizes, lean, paths)
             _clear(model)
             syntax.render(space, paths, kept, 1.0, model)
             score = align(space, transform, vectors[sample], model, image)

@@ -24,7 +24,8 @@ class Frozen(nn.Module):
         self.thread = threading.local()
 
     def on_array(self, inputs: np.ndarray) -> np.ndarray:
-        plans, shape = vars(self.thread), inputs.shape[1:]
+        plans: dict[Any, Any] = vars(self.thread)
+        shape = inputs.shape[1:]
         if shape not in plans:
             program, result = self.plan(shape)
             plans[shape] = *program.prepare(), result, program

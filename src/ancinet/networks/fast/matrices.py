@@ -51,9 +51,9 @@ def pointwise(call: Any, scratch: int) -> None:
             sizes = count, inputs, outputs
             _multiply((source, by_pixel, 4), (call.filters, 4 * outputs), sizes, out, one if gates else slope)
         if call.partner:
-            out = call.products, 1, scratch, zero, scratch + LINE_AT, zero
+            sums = call.products, 1, scratch, zero, scratch + LINE_AT, zero
             partner = call.partner + 4 * start * outputs, 4, 4 * outputs
-            _multiply(partner, (source, by_pixel), (outputs, count, inputs), out, one)
+            _multiply(partner, (source, by_pixel), (outputs, count, inputs), sums, one)
 
 
 @inner

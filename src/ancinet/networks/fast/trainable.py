@@ -62,7 +62,7 @@ class _Convolve(torch.autograd.Function):
             source, later = target, source if each.ends_block else None  # type: ignore[assignment]
             found.append((taps, sums))
         program.run()
-        return by_images, None, *chain(*(_gradients(*each, gradient.shape[3]) for each in reversed(found)))
+        return by_images, None, *chain(*(_gradients(taps, sums, gradient.shape[3]) for taps, sums in reversed(found)))
 
 
 def _gradients(taps: np.ndarray, sums: np.ndarray, width: int) -> tuple[Tensor, Tensor]:
