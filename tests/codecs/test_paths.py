@@ -25,20 +25,17 @@ def test_noise_alone_gives_few_paths():
     assert max(len(found.gains) for found in ancinet.load("paths-indoor").paths(noise)) < 6
 
 
-def scores_of(codecs, training, noisy, clean, bits, **options):
-    models = [ancinet.train(training, codec=name, **options) for name in codecs]
-    return [ancinet.nmse_db(model.decode(model.encode(noisy, bits)), clean) for model in models]
+def score(codec, noisy, clean, bits):
+    return ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean)
 
 
 def test_antenna_errors_are_learned_from_noisy_samples_alone(clean, noisy):
     rng = np.random.default_rng(0)
     errors = 10 ** (rng.normal(0, 1, 32) / 20) * np.exp(1j * np.radians(rng.normal(0, 10, 32)))
     bent, test = (np.fft.fft(np.fft.ifft(h) * errors) for h in (ancinet.generate("indoor", 330, seed=4), clean))
-    (learned,) = scores_of(
-        ["paths"], ancinet.add_noise(bent, 10, seed=0), ancinet.add_noise(test, 10, seed=2), test, 256, noisy_only=True
-    )
-    ideal = ancinet.load("paths-indoor")
-    assert learned < ancinet.nmse_db(ideal.decode(ideal.encode(noisy, 256)), clean) + 1
+    learned = ancinet.train(ancinet.add_noise(bent, 10, seed=0), codec="paths", noisy_only=True)
+    ideal = score(ancinet.load("paths-indoor"), noisy, clean, 256)
+    assert score(learned, ancinet.add_noise(test, 10, seed=2), test, 256) < ideal + 1
 
 
 def test_where_the_geometry_is_fixed_it_keeps_up_with_the_linear_codec():
@@ -47,14 +44,18 @@ def test_where_the_geometry_is_fixed_it_keeps_up_with_the_linear_codec():
     gains = rng.normal(size=12 * count) + 1j * rng.normal(size=12 * count)
     channels = synthesise(delays, angles, gains, 12 * np.arange(1, count + 1), (16, 8), 64)
     test = channels[300:]
-    paths, klt = scores_of(
-        ["paths", "klt"], channels[:300], ancinet.add_noise(test, 10, seed=0), test, 128, ratio="1/4"
-    )
-    assert paths < klt + 0.5
+    noisy = ancinet.add_noise(test, 10, seed=0)
+    paths, klt = (ancinet.train(channels[:300], codec=name, ratio="1/4") for name in ("paths", "klt"))
+    for bits in 64, 128:
+        assert score(paths, noisy, test, bits) < score(klt, noisy, test, bits) + 0.2
+    # The linear codec then pays for no flag, and a channel from elsewhere still goes as paths.
+    stranger = synthesise(np.array([13.7]), np.array([2.2]), np.array([1j]), np.array([1]), (16, 8), 64)
+    assert paths.coder.flag_bits == 0
+    assert score(paths, stranger, stranger, 64) < -20 < score(klt, stranger, stranger, 64)
 
 
 @pytest.mark.parametrize("bits", [512, 2048, None])
 def test_a_few_noise_free_paths_stay_exact_however_many_bits_there_are(noisy, bits):
     codec = ancinet.load("paths-indoor")
     sparse = codec.denoise(noisy[:16])
-    assert ancinet.nmse_db(codec.decode(codec.encode(sparse, bits)), sparse) < -35
+    assert score(codec, sparse, sparse, bits) < -35

@@ -139,13 +139,25 @@ def _rotate(values: np.ndarray, classes: np.ndarray, axes: np.ndarray) -> np.nda
     return rotated
 
 
-def _classify(values: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The class under whose Gaussian each row is likeliest."""
-    if len(variances) == 1:
-        return np.zeros(len(values), np.int64)
+def _distances(values: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """−2 ln of each row's likelihood under each class's Gaussian, up to a constant: [class, row]."""
     precisions = (1 / variances).astype(np.float32)
     distances = np.array([np.square(values @ basis) @ weights for basis, weights in zip(axes, precisions, strict=True)])
-    return (distances + np.log(variances).sum(axis=1, keepdims=True)).argmin(axis=0)
+    return distances + np.log(variances).sum(axis=1, keepdims=True)
+
+
+def _classify(values: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    if len(variances) == 1:
+        return np.zeros(len(values), np.int64)
+    return _distances(values, axes, variances).argmin(axis=0)
+
+
+def _gaussians(members: list[np.ndarray], overall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's axes and variances. Imagined samples of the whole keep a small one from claiming too much."""
+    imagined = len(overall) / 4
+    covariances = np.array([(rows.T @ rows + overall * imagined) / (len(rows) + imagined) for rows in members])
+    variances, axes = np.linalg.eigh(covariances)
+    return axes, np.maximum(variances, 1e-7 * variances.max() + 1e-30)
 
 
 def _fit_classes(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -155,14 +167,18 @@ def _fit_classes(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     class_count = int(np.clip(min(MAX_AXES_VALUES // size**2, count // (8 * size)), 1, MAX_CLASSES))
     overall = values.T @ values / count
     overall += np.diag(overall.diagonal()) * max(size / count - 0.25, 0) / 10  # too few samples leave it singular
+    if class_count == 1:
+        return _gaussians([values], overall)
+    held_out, rest = np.split(values, [count // 8])
     # Sparse channels that point the same way have codewords that are nearly parallel or opposite.
-    seeds = values[rng.choice(count, class_count, replace=False)]
-    classes = np.abs(values @ (seeds / (np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-30)).T).argmax(axis=1)
-    for _ in range(8 if class_count > 1 else 1):
-        members = [values[classes == index] for index in range(class_count)]
-        # Imagined samples of the whole keep a small class from claiming that it knows too much.
-        covariances = np.array([(rows.T @ rows + overall * size / 4) / (len(rows) + size / 4) for rows in members])
-        variances, axes = np.linalg.eigh(covariances)
-        variances = np.maximum(variances, 1e-7 * variances.max() + 1e-30)
-        classes = _classify(values, axes, variances)
-    return axes, variances
+    seeds = rest[rng.choice(len(rest), class_count, replace=False)]
+    classes = np.abs(rest @ (seeds / (np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-30)).T).argmax(axis=1)
+    for _ in range(7):
+        several = _gaussians([rest[classes == index] for index in range(class_count)], overall)
+        classes = _classify(rest, *several)
+    # Classes must pay for their index. Where fading makes the codewords Gaussian, they do not.
+    saved = _distances(held_out, *_gaussians([rest], overall))[0] - _distances(held_out, *several).min(axis=0)
+    if saved.mean() / 2 < np.log(class_count):
+        return _gaussians([values], overall)
+    classes = _classify(values, *several)
+    return _gaussians([values[classes == index] for index in range(class_count)], overall)

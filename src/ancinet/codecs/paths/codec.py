@@ -53,7 +53,8 @@ class PathCodec(Codec):
         linear = KltCodec.fit(examples, min(max(size, LINEAR_SIZE), 2 * examples.noisy[0].size), rng, LEAST_SHARE)
         codec, trial = cls(learn_coder(examples.noisy), linear), examples.noisy[-TRIAL_SAMPLES:]
         share = np.mean([codec._is_linear(codec._encode(trial, bits)) for bits in TRIAL_BITS])
-        return cls(replace(codec.coder, flag_bits=int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))), linear)
+        flag_bits = 0 if share > 7 / 8 else int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))
+        return cls(replace(codec.coder, flag_bits=flag_bits), linear)
 
     @classmethod
     def fit_denoiser(cls, examples: Examples, rng: np.random.Generator) -> Callable[[Channels], Channels]:
@@ -115,7 +116,8 @@ class PathCodec(Codec):
         )
 
     def _is_linear(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:, 0] >= 256 - (256 >> self.coder.flag_bits)
+        flag = self.coder.flag_bits
+        return rows[:, 0] >= 256 - (256 >> flag) if flag else rows[:, 0] < 255
 
     def _decode(self, rows: np.ndarray, bits: Any) -> Channels:
         channels, is_linear, flag = (
@@ -141,7 +143,7 @@ class PathCodec(Codec):
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
         period, flag_bits = int(settings["subcarriers"]), int(settings["flag_bits"])
-        if period < shape[0] or not 1 <= flag_bits <= 6:
+        if period < shape[0] or not 0 <= flag_bits <= 6:
             raise AncinetError("the model's settings are not valid")
         space, gains = (
             make_space(shape[0], period, shape[1]),

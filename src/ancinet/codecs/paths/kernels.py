@@ -27,9 +27,13 @@ def _steps_per_octave(bits: int) -> int:
 
 @inner
 def _code_header(coder: Coder, flag_bits: int, bits: int, usual: bool, step: int) -> int:
-    """Rule out the linear codec's prefix of ones, then code the index of the step."""
+    """Rule out the linear codec's payloads, then code the index of the step.
+
+    Those begin with `flag_bits` ones. With no flag they begin with their scale, which never fills a byte with ones.
+    """
     grid, zero = _steps_per_octave(bits), np.int64(0)
-    rc.interval(coder, zero, (1 << flag_bits) - 1, 1 << flag_bits)
+    total = 1 << (flag_bits or 8)
+    rc.interval(coder, zero if flag_bits else total - 1, total - 1 if flag_bits else 1, total)
     usual = rc.peek(coder, zero + 32) < 31 if rc.is_reading(coder) else usual
     rc.interval(coder, 0 if usual else 31, 31 if usual else 1, zero + 32)
     lowest, count = grid * (USUAL_LOWEST if usual else LOWEST), grid * (USUAL_OCTAVES if usual else OCTAVES)
