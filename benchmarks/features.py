@@ -1,150 +1,153 @@
-"""Time every feature of every codec, through the command and the API, with peak memory.
+"""Time every feature of every codec, through the API and the command, with peak memory. It needs Linux.
 
 python benchmarks/features.py [--features encode,decode] [--codecs klt] [--samples 1,1000] [--shapes 32x32]
 
-Each cell runs in its own process. One that would take over 20 s runs on fewer samples, and its rate is reported.
+A cell that would work for over `--seconds` runs on fewer samples, and its rate is what counts. The API is timed once
+loaded; a command is timed whole, from the start of its process.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
-import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from timing import machine
+import numpy as np
 
 import ancinet
 
-CELL_SECONDS, MAX_BYTES = 20, 2**31
+MAX_BYTES, PROBE = 2**30, 64
 NETWORKS = "ancinet", "ancinet-lite", "csinet", "csinet-plus", "crnet"
-CODECS = *NETWORKS, "klt", "topk", "paths", "precoder", "etype2"
-
-# The command, then the same job as a user of the API would write it; `x` is the data and `codec` the model.
+PRECODERS = "precoder", "etype2"
+CODECS = *NETWORKS, "klt", "topk", "paths", *PRECODERS
 FEATURES = {
-    "generate": (
-        "generate indoor -n {n} --delay-rows {rows} --antennas {columns} -o out.npy",
-        "ancinet.generate('indoor', {n}, delay_rows={rows}, num_antennas={columns})",
-    ),
-    "convert": ("convert {data} -o out.h5", "ancinet.read_channels('{data}')"),
-    "train": (
-        "train {data} --val {few} --codec {codec} {training} -o out.safetensors",
-        "ancinet.train(x, val='{few}', codec='{codec}', **{options})",
-    ),
-    "denoise": ("denoise {model} {data} -o out.npy", "codec.denoise(x)"),
-    "encode": ("encode {model} {data} --bits 256 -o out.csi", "codec.encode(x, 256)"),
-    "decode": ("decode {model} in.csi -o out.npy", "codec.decode(feedback)"),
-    "evaluate": ("evaluate {model} --data {data} --bits 256", "ancinet.evaluate(codec, x, bits=256)"),
-    "export": ("export {model} -o deploy", "ancinet.export(codec, 'deploy', force=True)"),
+    "generate": ("",),
+    "convert": ("",),
+    "train": CODECS[:-1],
+    "denoise": ("ancinet", "klt", "paths"),
+    "encode": CODECS,
+    "decode": CODECS,
+    "evaluate": CODECS,
+    "export": NETWORKS,
 }
-API = """
-import time, numpy, ancinet
-x = numpy.load('{data}')
-if '{model}':
-    codec = ancinet.load('{model}')
-    codec.decode(codec.encode(x[:1], 256))
-    feedback = ancinet.load_feedback('in.csi')
-ancinet.generate('indoor', 1)
-start = time.perf_counter()
-{call}
-print(time.perf_counter() - start)
+# Reports the command's peak itself: the one that `wait4` gives starts from the parent's.
+COMMAND = """
+import atexit, sys
+from ancinet.cli.main import main
+atexit.register(lambda: print(open("/proc/self/status").read()))
+main()
 """
 
 
-def run(*arguments):
-    """Seconds, peak megabytes and output of a Python process. The peak counts mapped pages of files too."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    )
-    output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {arguments}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+def peak_megabytes(status):
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
-def data_file(shape, count, precoders):
-    name = f"{'w' if precoders else 'h'}-{shape[0]}-{shape[1]}-{count}.npy"
-    if not Path(name).exists():
-        line = f"generate indoor -n {count} --delay-rows {shape[0]} --antennas {shape[1]} --seed {count} -o {name}"
-        run("-m", "ancinet", *line.split(), *["--precoders"] * precoders)
-    return name
+class Bench:
+    """One codec at one shape."""
 
-
-def training_options(codec, shape):
-    return {"array": (shape[1] // 4, 2, 2)} if codec == "precoder" else {"epochs": 1, "ratio": "1/64"}
-
-
-def model_file(codec, shape):
-    """Speed does not depend on how well a model is trained, so a brief run will do."""
-    name = f"{codec}-{shape[0]}.safetensors"
-    if not Path(name).exists():
-        if codec == "etype2":
-            ancinet.load(codec, array=(shape[1] // 4, 2, 2)).save(name)
+    def __init__(self, name, shape):
+        self.name, (rows, columns) = name, shape
+        self.sizes, array = {"delay_rows": rows, "num_antennas": columns}, (columns // 4, 2, 2)
+        self.some = ancinet.generate("indoor", 256, seed=1, **self.sizes)
+        if name in PRECODERS:
+            self.some = ancinet.precoders(self.some)
         else:
-            ancinet.train(
-                data_file(shape, 128, codec == "precoder"), codec=codec, output=name, **training_options(codec, shape)
-            )
-    return name
+            self.some = ancinet.add_noise(self.some, 20, seed=2)
+        np.save("val.npy", self.some[:16])
+        self.training = {"array": array} if name in PRECODERS else {"epochs": 1, "ratio": "1/64", "val": "val.npy"}
+        if name:
+            # Speed does not depend on how well a model is trained, so a brief run will do.
+            brief = {"codec": name, **self.training}
+            self.codec = ancinet.load(name, array=array) if name == "etype2" else ancinet.train(self.some, **brief)
+            self.codec.save("model.safetensors", force=True)
+            self.feedback = self.codec.encode(self.some[:PROBE], 256)
+
+    def prepare(self, feature, count):
+        """Write the cell's input. Return its call of the API and its command line."""
+        model, samples, feedback = "model.safetensors", None, None
+        if feature == "decode":
+            feedback = self.feedback[np.arange(count) % PROBE]
+            ancinet.save_feedback("in.csi", feedback, force=True)
+        elif feature != "generate":
+            samples = self.some[np.arange(count) % len(self.some)]
+            np.save("in.npy", samples)
+        flags = " ".join(f"--{k} {','.join(map(str, v)) if k == 'array' else v}" for k, v in self.training.items())
+        return {
+            "generate": (
+                lambda: ancinet.generate("indoor", count, **self.sizes),
+                "indoor -n {} --delay-rows {} --antennas {} -o out.npy".format(count, *self.sizes.values()),
+            ),
+            "convert": (lambda: ancinet.read_channels("in.npy"), "in.npy -o out.h5"),
+            "train": (
+                lambda: ancinet.train(samples, codec=self.name, **self.training),
+                f"in.npy --codec {self.name} {flags} -o out.safetensors",
+            ),
+            "denoise": (lambda: self.codec.denoise(samples), f"{model} in.npy -o out.npy"),
+            "encode": (lambda: self.codec.encode(samples, 256), f"{model} in.npy --bits 256 -o out.csi"),
+            "decode": (lambda: self.codec.decode(feedback), f"{model} in.csi -o out.npy"),
+            "evaluate": (lambda: ancinet.evaluate(self.codec, samples, bits=256), f"{model} --data in.npy --bits 256"),
+            "export": (lambda: ancinet.export(self.codec, "deploy", force=True), f"{model} -o deploy"),
+        }[feature]
 
 
-def measure(feature, codec, shape, count, interface):
-    precoders, options = codec in ("precoder", "etype2"), training_options(codec, shape)
-    data, model = data_file(shape, count, precoders), model_file(codec, shape) if codec and feature != "train" else ""
-    if model:  # the feedback of a few samples, repeated
-        few = ancinet.load(model).encode(
-            ancinet.read_channels(data_file(shape, 8, precoders), axes="sample,delay,angle"), 256
-        )
-        ancinet.save_feedback("in.csi", few[[index % 8 for index in range(count)]], force=True)
-    flags = " ".join(
-        f"--{name} {','.join(map(str, value)) if name == 'array' else value}" for name, value in options.items()
-    )
-    fields = {"n": count, "rows": shape[0], "columns": shape[1], "data": data, "few": data_file(shape, 8, precoders)}
-    fields |= {"codec": codec, "model": model, "training": flags, "options": options}
-    command, call = (text.format(**fields) for text in FEATURES[feature])
-    if interface == "command":
-        return run("-m", "ancinet", *command.split(), "--force")[:2]
-    _, memory, output = run("-c", API.format(call=call, **fields))
-    return float(output), memory
+def through_api(call):
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start, peak_megabytes(Path("/proc/self/status").read_text())
 
 
-def applies(feature, codec):
-    if feature in ("generate", "convert"):
-        return not codec
-    limited = {"denoise": ("ancinet", "klt", "paths"), "export": NETWORKS, "train": CODECS[:-1]}
-    return codec in limited.get(feature, CODECS)
+def through_command(line):
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", COMMAND, *line.split(), "--force"], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"ancinet {line} failed: {done.stderr}")
+    return time.perf_counter() - start, peak_megabytes(done.stdout)
+
+
+def measure(name, size, chosen):
+    bench = Bench(name, tuple(map(int, size.split("x"))))
+    for feature in (each for each in chosen.features if name in FEATURES[each]):
+        # The first call loads what the feature needs, and the second gives a rate to size the cells by.
+        probes = (1,) if feature in ("train", "export") else (1, PROBE)
+        seconds = [through_api(bench.prepare(feature, count)[0])[0] for count in probes]
+        last, rate = 0, PROBE / seconds[-1]
+        for asked in map(int, chosen.samples[:1] if feature == "export" else chosen.samples):
+            count = min(asked, max(int(rate * chosen.seconds), PROBE), MAX_BYTES // bench.some[0].nbytes)
+            if count > 2 * last:  # or else the cell before has measured this rate
+                call, line = bench.prepare(feature, count)
+                api, command = through_api(call), through_command(f"{feature} {line}")
+                cells = "".join(f"{time:9.3f} {count / time:9.0f} {peak:6.0f}" for time, peak in (api, command))
+                print(f"{feature:9} {name:13} {size:7} {asked:6} {count:6} {cells}", flush=True)
+                last, rate = count, count / api[0] if count > 1 else rate
 
 
 def main():
+    from timing import machine
+
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {
-        "features": FEATURES,
-        "codecs": CODECS,
-        "samples": ("1", "1000", "100000"),
-        "shapes": ("32x32", "128x64"),
-    }
-    for name, values in (defaults | {"interfaces": ("command", "api")}).items():
+    parser.add_argument("--seconds", type=float, default=3, help="the most work in a cell")
+    sizes = {"samples": ("1", "1000", "100000"), "shapes": ("32x32", "128x64")}
+    for name, values in ({"features": FEATURES, "codecs": CODECS} | sizes).items():
         parser.add_argument(f"--{name}", default=list(values), type=lambda text: text.split(","))
     chosen = parser.parse_args()
-    print(machine(), "\nfeature   codec         shape   interface   asked     run  seconds  samples/s  peak MB")
-    for feature, codec, size, interface in product(
-        chosen.features, ["", *chosen.codecs], chosen.shapes, chosen.interfaces
-    ):
-        shape, last = tuple(map(int, size.split("x"))), None
-        for asked in (
-            map(int, chosen.samples[:1] if feature == "export" else chosen.samples) if applies(feature, codec) else ()
+    print(machine(), f"\n{'':46}{'API':^26}{'command':^26}")
+    print("feature   codec         shape    asked    run " + "  seconds samples/s     MB" * 2, flush=True)
+    for size, name in product(chosen.shapes, ["", *chosen.codecs]):
+        # A new process for each, so that one codec's memory is not counted against the next.
+        with (
+            TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, get_context("spawn"), os.chdir, (folder,)) as worker,
         ):
-            # Start-up makes a small cell's rate too low, so this errs towards short runs.
-            affordable = max(int(last[0] * CELL_SECONDS / last[1]), last[0], 200) if last else asked
-            count = min(asked, affordable, MAX_BYTES // (8 * shape[0] * shape[1]))
-            seconds, memory = measure(feature, codec, shape, count, interface)
-            last = count, seconds
-            row = f"{asked:7} {count:7} {seconds:8.3f} {count / seconds:10.0f} {memory:8.0f}"
-            print(f"{feature:9} {codec:13} {size:7} {interface:9} {row}", flush=True)
+            worker.submit(measure, name, size, chosen).result()
 
 
-with tempfile.TemporaryDirectory() as folder:
-    os.chdir(folder)
+if __name__ == "__main__":
     main()

@@ -61,3 +61,16 @@ def test_channel_and_precoder_codecs_meet_on_sgcs(clean):
 def test_a_models_name_stays_text():
     table = Table(["model", "x"], [["=cmd|a_b%", "-1.5"]])
     assert table.csv() == "model,x\n'=cmd|a_b%,-1.5\n" and r"=cmd|a\_b\% & $-$1.5" in table.latex()
+
+
+def test_a_timing_offset_does_not_change_a_channel_codecs_precoders(clean, tmp_path):
+    found = []
+    for offset in 0, 50:
+        np.save(
+            tmp_path / "h.npy", np.fft.fft(np.roll(np.pad(clean[:20], ((0, 0), (0, 72), (0, 0))), offset, 1), axis=1)
+        )
+        options = {"axes": "sample,subcarrier,angle", "precoders": True, "cnr": 20}
+        found += [
+            s.sgcs for s in ancinet.evaluate("ancinet-indoor-4", tmp_path / "h.npy", **options) if s.codeword_size
+        ]
+    assert found[0] > 0.95 and found[1] == pytest.approx(found[0], abs=0.01)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, Shape, as_channels, energies
+from ancinet.core.arrays import Channels, Shape, as_channels, chunk_rows, energies
 from ancinet.core.errors import AncinetError, choose
 from ancinet.core.streams import Purpose, Stream
+from ancinet.core.threads import map_rows
 
 IMPULSE_RATE = 0.01  # the share of entries that an impulse hits
 IMPULSE_POWER = 100.0  # an impulse's power over the background's
@@ -73,6 +74,10 @@ def add_noise(channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int |
 
 def estimate_noise_power(noisy: Channels) -> np.ndarray:
     """The power of white noise in each entry, from each sample alone. Dense channels make it too high."""
+    return map_rows(_noise_power, noisy, rows=chunk_rows(noisy.shape[1:]) // 32 + 1)  # pieces that stay in cache
+
+
+def _noise_power(noisy: Channels) -> np.ndarray:
     # Second differences cancel the sidelobes of off-grid paths, which would otherwise hide weak noise.
     detail, gain = noisy, 1.0
     for axis in (1, 2):

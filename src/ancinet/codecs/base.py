@@ -4,7 +4,7 @@ import hashlib
 import json
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -60,8 +60,8 @@ class Codec(ABC):
     def encode(self, noisy: Any, bits: int | None = None) -> Feedback:
         """Compress `noisy`, complex [sample, delay, angle], to codewords or to at most `bits` bits a sample."""
         samples, trimmed, bits = self.check(noisy), self.trims_payloads and bits is None, self.payload_bits(bits)
-        rows = [self._encode(samples[span], bits) for span in self._chunks(len(samples))]
-        return Feedback(np.concatenate(rows), self.decoder_digest, bits, trimmed=trimmed)
+        rows = self._in_chunks(lambda some: self._encode(some, bits), samples)
+        return Feedback(rows, self.decoder_digest, bits, trimmed=trimmed)
 
     def decode(self, feedback: Feedback | Sequence[bytes] | bytes, bits: int | None = None) -> Channels:
         """Recover complex [sample, delay, angle] in the sender's units. Bare payloads need the `bits` they had."""
@@ -70,14 +70,11 @@ class Codec(ABC):
         self.check_feedback(feedback)
         if not np.isfinite(feedback.rows).all():
             raise AncinetError("the feedback holds a NaN or an infinite value")
-        return np.concatenate(
-            [self._decode(feedback.rows[span], feedback.bits) for span in self._chunks(len(feedback))]
-        )
+        return self._in_chunks(lambda rows: self._decode(rows, feedback.bits), feedback.rows)
 
     def denoise(self, noisy: Any) -> Channels:
         """Estimate the clean channels without compressing them."""
-        samples = self.check(noisy)
-        return np.concatenate([self._denoise(samples[span]) for span in self._chunks(len(samples))])
+        return self._in_chunks(self._denoise, self.check(noisy))
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write a model file."""
@@ -168,8 +165,14 @@ class Codec(ABC):
         rows = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), payload_bytes(bits))
         return Feedback(rows.copy(), self.decoder_digest, bits)
 
-    def _chunks(self, count: int) -> list[slice]:
-        return spans(count, chunk_rows(self.shape)) or [slice(0, 0)]
+    def _in_chunks(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`function(rows)`, with little memory beyond the result's own."""
+        size = chunk_rows(self.shape)
+        first = function(rows[:size])
+        result = np.empty((len(rows), *first.shape[1:]), first.dtype)
+        for span in spans(len(rows), size):
+            result[span] = function(rows[span]) if span.start else first
+        return result
 
     def _decoder_settings(self) -> Any:
         return [self.name, self.state()[0]]

@@ -8,6 +8,7 @@ from ancinet.channels.precoders import unit_vectors
 from ancinet.codecs import scaling
 from ancinet.core.arrays import Channels, as_channels, energies
 from ancinet.core.errors import AncinetError
+from ancinet.core.threads import map_rows, thread_count
 
 DOWNLINK_SNR = 10.0  # 10 dB: what a lone user receives through a perfect beam, on average over the band
 USERS = 4  # that share a subcarrier under zero-forcing
@@ -39,7 +40,8 @@ def nmse_db(recovered: Any, clean: Any) -> float:
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """|aᴴb| / (‖a‖‖b‖) for the vectors along the last axis."""
-    return np.minimum(np.abs(np.vecdot(unit_vectors(first), unit_vectors(second))), 1)
+    products = map_rows(lambda a, b: np.vecdot(unit_vectors(a), unit_vectors(b)), first, second, rows=128)
+    return np.minimum(np.abs(products), 1)
 
 
 def sgcs(recovered: Any, clean: Any) -> float:
@@ -49,7 +51,9 @@ def sgcs(recovered: Any, clean: Any) -> float:
 
 def subcarriers(channels: Channels) -> np.ndarray:
     """[sample, subcarrier, angle] across the band, at a mean power of 1. Angles serve as well as antennas."""
-    return np.fft.fft(scaling.divide(channels, np.sqrt(energies(channels))), axis=1)
+    from scipy.fft import fft  # several times faster than NumPy's along an inner axis
+
+    return fft(scaling.divide(channels, np.sqrt(energies(channels))), axis=1, overwrite_x=True, workers=thread_count())
 
 
 def beamforming_rates(gains: np.ndarray) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ancinet.channels.angular_delay import choose_window, power_profile, window_rows
 from ancinet.channels.files import csinet
+from ancinet.channels.files.reader import Reading
 from ancinet.channels.precoders import strongest_directions, subband_responses, unit_vectors
 from ancinet.channels.sources import Source
 from ancinet.codecs.base import Codec
@@ -66,7 +68,11 @@ class PrecoderTask:
             return _with_lengths(self._measure(codec.decode(feedback)), feedback, 1)
         # A channel codec sends each of the user's antennas, and they share the budget.
         receivers = self.source.receivers
-        feedback = codec.encode(noisy[:, : codec.shape[0]], bits and bits // receivers)
+        if (rows := codec.shape[0]) < noisy.shape[1]:
+            # Keep the rows that reading a file would. A shift in delay leaves the precoders as they are.
+            start = choose_window(power_profile(noisy, axis=1), rows, codec.reading(Reading()).model_profile)
+            noisy = noisy[:, window_rows(start, rows, noisy.shape[1])]
+        feedback = codec.encode(noisy, bits and bits // receivers)
         recovered = strongest_directions(self._responses(codec.decode(feedback)))
         return _with_lengths(self._measure(recovered), feedback, receivers)
 

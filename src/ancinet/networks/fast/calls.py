@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ancinet.core.jit import kernel
-from ancinet.networks.fast import buffers, fourier, matrices, steps
+from ancinet.networks.fast import buffers, direct, fourier, steps
 from ancinet.networks.fast.emitter import LANES, VECTOR_BYTES
 from ancinet.networks.fast.fourier import groups_of
 
 MAX_REACH = 4  # of a kernel from its centre
 MAX_CHANNELS = 256
-CONVOLVE, POINTWISE, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
+FOURIER, DIRECT, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
 
 
 class Call(NamedTuple):
@@ -54,12 +54,12 @@ def _make_calls(records: np.ndarray, scratch: int) -> None:
     for at in range(0, fourier.LINE_AT, VECTOR_BYTES):
         steps.copy_lanes((scratch, 0, scratch + at))
     for call in records:
-        if call.kind == CONVOLVE:
+        if call.kind == FOURIER:
             fourier.convolve(call, scratch)
-        elif call.kind == POINTWISE:
-            matrices.pointwise(call, scratch)
+        elif call.kind == DIRECT:
+            direct.convolve(call, scratch)
         elif call.kind == DENSE:
-            matrices.dense(call, scratch)
+            direct.dense(call, scratch)
         elif call.kind == TANH:
             count = call.samples * call.height * call.width * call.inputs
             for at in range(0, count, LANES):
@@ -98,29 +98,30 @@ class Program:
     def add_convolution(self, weight_shape: tuple[int, ...], like: tuple[int, ...], **fields: Any) -> None:
         """`like` is the shape of images with the same samples, height and width."""
         outputs, inputs, height, width = weight_shape
-        kind, reach = CONVOLVE if height * width > 1 else POINTWISE, {"reach_down": height // 2}
+        kind, reach = DIRECT if direct.is_direct(*weight_shape) else FOURIER, {"reach_down": height // 2}
         self.add(kind, (like[0], inputs, *like[2:]), outputs, reach_across=width // 2, **reach, **fields)
 
     def add_filters(self, taps: np.ndarray, room: Tensor) -> Any:
         """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
         inputs, height, width, outputs = taps.shape
-        if height * width == 1:
-            return taps
+        if direct.is_direct(outputs, inputs, height, width):
+            return taps.transpose(1, 2, 0, 3).copy()
         self.add(TRANSFORM_TAPS, (inputs, outputs, height, width), outputs, source=taps, target=room)
         return room
 
     def prepare(self) -> tuple[np.ndarray, Tensor]:
         """The calls as records, and scratch space for them."""
-        sizes = [
-            fourier.scratch_bytes(groups_of(call.inputs) + groups_of(call.outputs), call.height)
-            for call in self.calls
-            if call.kind != DENSE
-        ]
-        return np.array(self.calls, _RECORD), buffers.flat(max(sizes, default=fourier.TILES_AT) // 4)
+        return np.array(self.calls, _RECORD), buffers.flat(max(map(_scratch_bytes, self.calls)) // 4)
 
     def run(self) -> None:
         records, scratch = self.prepare()
         _make_calls(records, scratch.data_ptr())
+
+
+def _scratch_bytes(call: Call) -> int:
+    if call.kind in (DIRECT, DENSE, TANH):
+        return fourier.TILES_AT + (direct.padded_bytes(call) + VECTOR_BYTES) * (call.kind == DIRECT)
+    return fourier.scratch_bytes(groups_of(call.inputs) + groups_of(call.outputs), call.height)
 
 
 def _number(value: Any) -> Any:

@@ -105,7 +105,9 @@ def _finish(
     value = e.add(value, bias)
     e.store_mask(signs, e.positive(value))
     value = e.leak(e.positive(value), value, slope)
-    e.store_lanes(out, e.first_lanes(lanes), e.add(value, e.load_lanes(addend, e.first_lanes(addend_lanes))))
+    if addend is not None:
+        value = e.add(value, e.load_lanes(addend, e.first_lanes(addend_lanes)))
+    e.store_lanes(out, e.first_lanes(lanes), value)
 
 
 @step
@@ -207,25 +209,35 @@ def add_products(e: Emitter, vectors: Any, scalars: Any, tiles: Any, out: Any) -
             e.prefetch(e.at(place, AHEAD + part))
 
 
-def _matrix_step(rows: int, half: bool) -> Any:
-    def emit(e: Emitter, a: Any, a_row: Any, a_column: Any, b: Any, b_row: Any, depth: Any, *rest: Any) -> None:
-        """`rows` rows of a real matrix product, up to 16 columns wide."""
-        bias, slope, signs, signs_row, addend_lanes, out, out_row, lanes = rest
-        builder, mask = e.builder, e.first_lanes(lanes)
-        sums = [cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(rows)]
-        with cgutils.for_range(builder, depth) as loop:
-            address = e.at(b, loop.index, b_row)
-            e.prefetch(e.at(address, 32) if half else e.at(e.at(a, loop.index), 2 * rows, a_row))
+def _matrix_step(most_rows: int, half: bool) -> Any:
+    def emit(e: Emitter, a: Any, b: Any, sizes: Any, finish: Any, out: Any) -> None:
+        """A few rows of a real matrix product, up to 16 columns wide, whose depth lies in several runs."""
+        builder = e.builder
+        (a, a_row, a_step, a_run), (b, b_step, b_run), (rows, depth, runs, lanes), finish, out = (
+            cgutils.unpack_tuple(builder, values) for values in (a, b, sizes, finish, out)
+        )
+        (bias, slope, signs, signs_row), (out, out_row, adds), mask = finish, out, e.first_lanes(lanes)
+        before = (e.within(row, rows.type(0), rows, e.at(out, row, out_row), out) for row in range(most_rows))
+        added = e.first_lanes(builder.mul(adds, lanes))
+        sums = [cgutils.alloca_once_value(builder, e.load_lanes(at, added)) for at in before]
+        # Rows past the last repeat the first, and are not stored.
+        starts = [e.within(row, rows.type(0), rows, e.at(a, row, a_row), a) for row in range(most_rows)]
+        with cgutils.for_range(builder, runs) as run, cgutils.for_range(builder, depth) as loop:
+            address = e.at(e.at(b, run.index, b_run), loop.index, b_step)
+            offset = e.at(builder.mul(run.index, a_run), loop.index, a_step)
+            e.prefetch(e.at(address if half else builder.add(a, offset), AHEAD // 2))
             vector = e.load(address, half=True) if half else e.load_lanes(address, mask)
-            for row, total in enumerate(sums):
-                scalar = e.broadcast(e.at(e.at(a, loop.index, a_column), row, a_row))
+            for start, total in zip(starts, sums, strict=True):
+                scalar = e.broadcast(builder.add(start, offset))
                 builder.store(e.add(builder.load(total), e.multiply(scalar, vector)), total)
         for row, total in enumerate(sums):
-            address, noted = e.at(out, row, out_row), e.at(signs, row, signs_row)
-            _finish(e, builder.load(total), e.load(bias), slope, noted, address, addend_lanes, address, lanes)
+            with builder.if_then(builder.icmp_signed("<", rows.type(row), rows), likely=True):
+                address, noted = e.at(out, row, out_row), e.at(signs, row, signs_row)
+                e.prefetch(e.at(address, AHEAD))
+                _finish(e, builder.load(total), e.load(bias), slope, noted, None, None, address, lanes)
 
     return step(emit)
 
 
-matrix_many, matrix_one = _matrix_step(MATRIX_ROWS, False), _matrix_step(1, False)
-half_matrix_many, half_matrix_one = _matrix_step(MATRIX_ROWS, True), _matrix_step(1, True)
+matrix_rows = _matrix_step(MATRIX_ROWS, False)
+half_matrix_rows, half_matrix_row = _matrix_step(MATRIX_ROWS, True), _matrix_step(1, True)

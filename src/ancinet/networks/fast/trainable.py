@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.networks.fast import buffers, calls
+from ancinet.networks.fast import buffers, calls, direct
 from ancinet.networks.fast.calls import Program, channels_last, taps_of, whole_vectors
 from ancinet.networks.fast.emitter import LANES
 from ancinet.networks.fast.folding import folded_convolutions
@@ -49,15 +49,15 @@ class _Convolve(torch.autograd.Function):
         source, later, found = channels_last(gradient), None, []
         for index, each in reversed(list(enumerate(layers.convolutions))):
             (outputs, inputs, height, width), target = each.weight.shape, turns[index % 3] if index else by_images
-            learns, is_pointwise = ctx.needs_input_grad[2 + 2 * index], height * width == 1
             shape, taps = (inputs, outputs, height, width), np.zeros_like(layers.taps[index])
+            learns, is_direct = ctx.needs_input_grad[2 + 2 * index], direct.is_direct(*shape)
             sums = np.zeros((groups_of(outputs), WIDE, LANES), np.float32)
             fields: dict[str, Any] = {"source": source, "target": target, "addend": later, "bias": _NO_BIAS}
             fields |= {"gates": ctx.signs[index], "slope": each.slope, "sums": sums, "source_channels": each.channels}
             fields |= {"filters": None if target is None else program.add_filters(layers.reverse_taps[index], room)}
-            fields |= {"partner": stages[index], "products": taps if is_pointwise else products} if learns else {}
+            fields |= {"partner": stages[index], "products": taps if is_direct else products} if learns else {}
             program.add_convolution(shape, gradient.shape, **fields)
-            if learns and not is_pointwise:
+            if learns and not is_direct:
                 program.add(calls.RESTORE_TAPS, shape, outputs, source=products, target=taps, bias=_NO_BIAS)
             source, later = target, source if each.ends_block else None  # type: ignore[assignment]
             found.append((taps, sums))
