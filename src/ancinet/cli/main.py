@@ -1,5 +1,7 @@
 """The `ancinet` command. A user's mistake becomes one line and a non-zero exit."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -60,6 +62,9 @@ for _command in _COMMANDS:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    # PyTorch and Numba load a million lasting objects, and searching them for garbage takes a quarter of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(prog_name="ancinet", standalone_mode=False))
     except typer.TyperException as error:

@@ -125,13 +125,9 @@ def _scratch_bytes(call: Call) -> int:
 
 
 def _number(value: Any) -> Any:
-    return (
-        value.data_ptr()
-        if isinstance(value, Tensor)
-        else value.ctypes.data
-        if isinstance(value, np.ndarray)
-        else value or 0
-    )
+    if isinstance(value, Tensor):
+        return value.data_ptr()
+    return value.ctypes.data if isinstance(value, np.ndarray) else value or 0
 
 
 def taps_of(weight: Tensor) -> np.ndarray:
