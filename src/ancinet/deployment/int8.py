@@ -44,7 +44,7 @@ class Int8Layer(nn.Module):
         super().__init__()
         self.layer, self.is_fitted = layer, False
         # The signal itself passes through the narrow layers, with no other path around them. They are also cheap.
-        self.is_sensitive = isinstance(layer, nn.Linear) or layer.out_channels <= 2 or layer.kernel_size == (1, 1)
+        self.is_sensitive = min(layer.weight.shape[:2]) <= 2 or layer.weight[0, 0].numel() == 1
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.is_fitted:
