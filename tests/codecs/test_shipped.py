@@ -1,5 +1,7 @@
 """The shipped models keep their documented scores. Margins allow for the small test set."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -31,6 +33,12 @@ def test_the_tuned_path_scores_as_the_plain_network_does(noisy, clean):
     assert ancinet.nmse_db(codec.decode(codec.encode(noisy)), clean) == pytest.approx(
         ancinet.nmse_db(plain, clean), abs=0.01
     )
+
+
+def test_a_used_codec_can_be_copied(noisy):
+    codec = ancinet.load("ancinet-indoor-64")
+    feedback = codec.encode(noisy[:2])
+    np.testing.assert_array_equal(copy.deepcopy(codec).encode(noisy[:2]).rows, feedback.rows)
 
 
 def test_bits_cost_the_network_little():

@@ -63,6 +63,10 @@ class NeuralCodec(VectorCodec):
         # Models hold what their files hold, so that one scores the same before and after it is saved.
         self.network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Runner)}
+
     @cached_property
     def _handset(self) -> Runner:
         return Runner(self.network.handset, self.shape)
