@@ -15,10 +15,10 @@ import torch
 from timing import machine, rates
 
 import ancinet
+from ancinet.backends.cpu.convert import folded
+from ancinet.backends.cpu.runner import one_torch_thread, to_planes
 from ancinet.core.threads import thread_count
 from ancinet.deployment.halves import write_onnx
-from ancinet.networks.fast.convert import folded
-from ancinet.networks.fast.runner import one_torch_thread, to_planes
 from ancinet.training.recipes import FAST
 from ancinet.training.step import Stage, Stepper
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from ancinet.channels.files.reader import ChannelFile, Reading
-from ancinet.codecs import feedback_file
-from ancinet.codecs.archive import read_archive
+from ancinet.bitstream import feedback_file
 from ancinet.codecs.model_file import load, model_path
+from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
 from ancinet.evaluation.tables import Table, count
 from ancinet.pretrained import shipped_models
+from ancinet.sources.files.reader import ChannelFile, Reading
 
 CONTAINERS = {"npy": ".npy", "npz": ".npz", "mat": "MAT v5 or v7", "mat73": "MAT v7.3", "h5": "HDF5", "pt": "PyTorch"}
 

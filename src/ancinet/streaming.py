@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ancinet.channels.cnr import Cnrs
-from ancinet.channels.files.layout import OWN_AXES, PRECODER_AXES
-from ancinet.channels.files.reader import ChannelFile, Reading
-from ancinet.channels.files.writer import write_channels
-from ancinet.channels.noise import corrupt
-from ancinet.channels.precoders import as_precoders
-from ancinet.channels.scenarios import open_source
-from ancinet.channels.sources import Source
+from ancinet.bitstream.feedback_file import FeedbackFile, write_feedback
 from ancinet.codecs.base import Codec
-from ancinet.codecs.feedback_file import FeedbackFile, write_feedback
 from ancinet.core.arrays import Channels, Shape, chunk_rows
 from ancinet.core.atomic import check_output
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.cnr import Cnrs
+from ancinet.csi.noise import corrupt
+from ancinet.csi.precoders import as_precoders
+from ancinet.sources.base import Source
+from ancinet.sources.files.layout import OWN_AXES, PRECODER_AXES
+from ancinet.sources.files.reader import ChannelFile, Reading
+from ancinet.sources.files.writer import write_channels
+from ancinet.sources.scenarios import open_source
 
 SCENARIO_SAMPLES = 1000  # where a scenario's name stands in for a file
 

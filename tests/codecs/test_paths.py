@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ancinet
-from ancinet.channels.synthesis import synthesise
+from ancinet.sources.cost2100.synthesis import synthesise
 
 
 def test_the_fitted_paths_are_the_true_ones():

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
 
-from ancinet.codecs import range_coder as rc
-from ancinet.codecs.bit_fields import pack_fields, unpack_fields
+from ancinet.bitstream import range_coder as rc
+from ancinet.bitstream.bit_fields import pack_fields, unpack_fields
 
 
 @njit

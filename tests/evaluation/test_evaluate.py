@@ -7,7 +7,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 import ancinet
-from ancinet.evaluation import metrics
+from ancinet.csi import metrics
 from ancinet.evaluation.tables import Table
 
 

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ancinet.backends.cpu.convert import Replicas, for_inference
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.fast.convert import Replicas, for_inference
 from ancinet.networks.layers import convolution
 
 CASES = [

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ancinet
-from ancinet.channels.files.reader import Reading
+from ancinet.sources.files.reader import Reading
 from ancinet.training import data as supply
 from ancinet.training import loop
 from ancinet.training.job import Job

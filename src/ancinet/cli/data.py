@@ -32,7 +32,7 @@ def generate(
 ) -> None:
     """Draw clean channels from a scenario."""
     from ancinet import streaming
-    from ancinet.channels import scenarios
+    from ancinet.sources import scenarios
 
     chosen = scenarios.scenario(
         scenario,

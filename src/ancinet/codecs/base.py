@@ -1,7 +1,5 @@
 """The interface that every codec shares."""
 
-import hashlib
-import json
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,17 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.scenarios import scenario
-from ancinet.channels.sources import Source
-from ancinet.codecs.feedback import Feedback, payload_bytes
-from ancinet.core.arrays import Channels, Shape, as_channels, chunk_rows, describe_shape
+from ancinet.bitstream.reports import Feedback, payload_bytes
+from ancinet.core.archive import digest
+from ancinet.core.arrays import Channels, Shape, Tensors, as_channels, chunk_rows, describe_shape
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import spans
+from ancinet.sources.base import Source
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import scenario
 
 MAX_BITS = 2**16
-Tensors = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -198,22 +196,3 @@ class Codec(ABC):
     @classmethod
     @abstractmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self: ...
-
-
-def digest(settings: Any, tensors: Tensors) -> str:
-    """SHA-256 of JSON settings and arrays, whatever order they come in."""
-    names = sorted(tensors)
-    described = [settings, [[name, tensors[name].dtype.name, tensors[name].shape] for name in names]]
-    hashed = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for name in names:
-        hashed.update(tensors[name].astype(tensors[name].dtype.newbyteorder("<"), copy=False).tobytes())
-    return hashed.hexdigest()
-
-
-def prefixed(prefix: str, tensors: Tensors) -> Tensors:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def under(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
-    """Undo `prefixed`, leaving out the rest."""
-    return {name.removeprefix(f"{prefix}."): value for name, value in tensors.items() if name.startswith(f"{prefix}.")}

@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ancinet.codecs import scaling
-from ancinet.codecs.base import Cost, Examples, Tensors, prefixed, under
-from ancinet.codecs.quantiser import Quantiser
+from ancinet.bitstream import scaling
+from ancinet.bitstream.quantiser import Quantiser
+from ancinet.codecs.base import Cost, Examples
 from ancinet.codecs.subspace import principal_components, wiener_coefficients
 from ancinet.codecs.vector import VectorCodec
-from ancinet.core.arrays import Channels, Shape
+from ancinet.core.archive import prefixed, under
+from ancinet.core.arrays import Channels, Shape, Tensors
 
 
 class KltCodec(VectorCodec):

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ancinet.codecs.archive import read_archive, write_archive
 from ancinet.codecs.base import Codec
 from ancinet.codecs.registry import CUSTOM, NETWORKS, codec_class
+from ancinet.core.archive import read_archive, write_archive
 from ancinet.core.arrays import MAX_ENTRIES
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame

@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from ancinet.channels.noise import estimate_noise_power
-from ancinet.codecs import scaling
-from ancinet.codecs.base import Cost, Tensors, prefixed, under
-from ancinet.codecs.quantiser import Quantiser
+from ancinet.backends.cpu.runner import Runner
+from ancinet.bitstream import scaling
+from ancinet.bitstream.quantiser import Quantiser
+from ancinet.codecs.base import Cost
 from ancinet.codecs.registry import CUSTOM, NETWORKS
 from ancinet.codecs.vector import VectorCodec
-from ancinet.core.arrays import Channels, Shape, energies
+from ancinet.core.archive import prefixed, under
+from ancinet.core.arrays import Channels, Shape, Tensors, energies
 from ancinet.core.errors import AncinetError, blame
+from ancinet.csi.noise import estimate_noise_power
 from ancinet.networks.cost import count_multiply_adds, count_parameters
-from ancinet.networks.fast.runner import Runner
 from ancinet.networks.layers import Autoencoder, Foreign
 
 # The noise estimate scatters by a tenth, and must not hold back a denoiser that is right.

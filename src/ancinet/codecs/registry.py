@@ -20,9 +20,9 @@ NETWORKS = {
 CODECS = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
     "klt": "ancinet.codecs.linear:KltCodec",
     "topk": "ancinet.codecs.topk:TopKCodec",
-    "paths": "ancinet.codecs.paths.codec:PathCodec",
-    "precoder": "ancinet.codecs.precoder.codec:PrecoderCodec",
-    "etype2": "ancinet.codecs.etype2:EType2Codec",
+    "paths": "ancinet.codecs.paths:PathCodec",
+    "precoder": "ancinet.codecs.precoder:PrecoderCodec",
+    "etype2": "ancinet.codecs.codebooks.etype2:EType2Codec",
 }
 
 

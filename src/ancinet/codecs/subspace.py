@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ancinet.channels.noise import estimate_noise_power
-from ancinet.codecs import scaling
+from ancinet.bitstream import scaling
 from ancinet.codecs.base import Examples
 from ancinet.core.arrays import Channels, energies
+from ancinet.csi.noise import estimate_noise_power
 
 
 def principal_components(examples: Examples, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ancinet.codecs import scaling
-from ancinet.codecs.base import Codec, Cost, Examples, Tensors
-from ancinet.codecs.bit_fields import pack_fields, unpack_fields
-from ancinet.codecs.feedback import payload_bytes
-from ancinet.core.arrays import Channels, Shape
+from ancinet.bitstream import scaling
+from ancinet.bitstream.bit_fields import pack_fields, unpack_fields
+from ancinet.bitstream.reports import payload_bytes
+from ancinet.codecs.base import Codec, Cost, Examples
+from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError
 
 PRECISIONS = range(3, 11)  # bits for each part of an entry; the encoder picks the best for each sample

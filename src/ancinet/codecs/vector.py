@@ -4,9 +4,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ancinet.codecs import scaling
+from ancinet.bitstream import scaling
+from ancinet.bitstream.quantiser import Quantiser, rounded_scales
 from ancinet.codecs.base import Codec
-from ancinet.codecs.quantiser import Quantiser, rounded_scales
 from ancinet.core.arrays import Channels
 
 

@@ -1,6 +1,8 @@
 """The project's array convention, and the check at every entrance."""
 
 import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,20 @@ from ancinet.core.errors import AncinetError
 
 Channels = NDArray[np.complex64]
 Shape = tuple[int, int]
+Tensors = dict[str, np.ndarray]
 
 MAX_ENTRIES = 2**20  # a sample; far above 273 resource blocks × 256 antennas
 CHUNK_ENTRIES = 2**21  # what streaming holds at a time: 16 MB
 
 
+def as_numpy(values: Any) -> np.ndarray:
+    """An array, a tensor on any device, or nested lists, as a NumPy array."""
+    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+
+
 def as_channels(values: Any, first_index: int = 0) -> Channels:
     """Return an array or tensor as finite complex64 [sample, delay, angle], or say why it is not that."""
-    if hasattr(values, "detach"):
-        values = values.numpy(force=True)
-    array = np.asarray(values)
+    array = as_numpy(values)
     if array.ndim != 3 or array.dtype.kind != "c" or 0 in array.shape[1:]:
         raise AncinetError(
             f"channels must be complex [sample, delay, angle], got {array.dtype} of shape {list(array.shape)}"
@@ -41,6 +47,20 @@ def energies(channels: np.ndarray) -> NDArray[np.float64]:
 def chunk_rows(shape: tuple[int, ...]) -> int:
     """How many samples of `shape` to hold at a time when streaming."""
     return max(1, CHUNK_ENTRIES // math.prod(shape))
+
+
+def collect(chunks: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Join at least one chunk into `count` rows, holding only one of them at a time beside the result."""
+    chunks = iter(chunks)
+    first = next(chunks)
+    if len(first) == count:
+        return first
+    result = np.empty((count, *first.shape[1:]), first.dtype)
+    filled = 0
+    for chunk in chain([first], chunks):
+        result[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return result
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.noise import corrupt
-from ancinet.channels.scenarios import open_source
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.core.arrays import Channels, chunk_rows
 from ancinet.core.atomic import PathLike, check_output, output_folder, write_bytes
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.noise import corrupt
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import open_source
 
 FILES = "handset.onnx", "base_station.onnx", "quantiser.npz", "payload.py", "test_vectors.npz"
 SAMPLES, VECTORS, VECTOR_BITS, CNR_DB = 96, 16, 512, 10

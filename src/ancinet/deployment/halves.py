@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ancinet.backends.cpu.convert import folded
+from ancinet.bitstream.scaling import HEADROOM
 from ancinet.codecs.neural import NeuralCodec
-from ancinet.codecs.scaling import HEADROOM
-from ancinet.networks.fast.convert import folded
 
 TINY = 1e-37
 

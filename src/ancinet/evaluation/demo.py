@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ancinet.channels.noise import add_noise
-from ancinet.channels.scenarios import generate
 from ancinet.codecs.model_file import load
+from ancinet.csi.metrics import nmse_db, squared_errors
+from ancinet.csi.noise import add_noise
 from ancinet.evaluation.figures import channel_figure
-from ancinet.evaluation.metrics import nmse_db, squared_errors
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table
+from ancinet.sources.scenarios import generate
 
 SAMPLES, SEED = 96, 2020
 RATIOS, PATH_BITS, CNRS = (4, 8, 16, 32, 64), 256, (0, 10, 20)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ancinet.channels.angular_delay import power_profile
 from ancinet.core.atomic import PathLike, atomic_output, check_output
 from ancinet.core.errors import AncinetError
-from ancinet.evaluation.metrics import decibels
+from ancinet.csi.metrics import decibels
+from ancinet.csi.transforms import power_profile
 from ancinet.evaluation.scores import PERFECT, Score
 
 COLOURS = "#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.evaluation.metrics import decibels
+from ancinet.csi.metrics import decibels
 
 NOISY_INPUT, PERFECT = "noisy input", "perfect knowledge"
 

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.channels.cnr import Cnrs
-from ancinet.channels.files import csinet
-from ancinet.channels.files.reader import ChannelFile, Reading
-from ancinet.channels.noise import corrupt
-from ancinet.channels.precoders import SUBBANDS
-from ancinet.channels.scenarios import check_count, open_source
-from ancinet.channels.sources import Source
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.core.arrays import Channels, chunk_rows, describe_shape, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
+from ancinet.csi.cnr import Cnrs
+from ancinet.csi.noise import corrupt
+from ancinet.csi.precoders import SUBBANDS
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score, summarise
 from ancinet.evaluation.tasks import ChannelTask, Measures, PrecoderTask
+from ancinet.sources.base import Source
+from ancinet.sources.files import csinet
+from ancinet.sources.files.reader import ChannelFile, Reading
+from ancinet.sources.scenarios import check_count, open_source
 
 TEST_SAMPLES = 2000
 DEFAULT_CNR_DB = 10

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ancinet.channels.angular_delay import choose_window, power_profile, window_rows
-from ancinet.channels.files import csinet
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.precoders import strongest_directions, subband_responses, unit_vectors
-from ancinet.channels.sources import Source
+from ancinet.bitstream.reports import Feedback
 from ancinet.codecs.base import Codec
-from ancinet.codecs.feedback import Feedback
 from ancinet.core.arrays import Channels
-from ancinet.evaluation import metrics
+from ancinet.csi import metrics
+from ancinet.csi.precoders import strongest_directions, subband_responses, unit_vectors
+from ancinet.csi.transforms import choose_window, power_profile, window_rows
+from ancinet.sources.base import Source
+from ancinet.sources.files import csinet
+from ancinet.sources.files.reader import Reading
 
 Measures = dict[str, np.ndarray]
 

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 
 from matplotlib.figure import Figure
 
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.noise import NOISE_KINDS
-from ancinet.channels.scenarios import open_source
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.noise import NOISE_KINDS
 from ancinet.evaluation import figures
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import open_source
 
 ETYPE2_BITS = 62, 91, 111, 168, 225, 279
 PRECODER_CNR_DB = 0

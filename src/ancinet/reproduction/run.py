@@ -10,8 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.scenarios import SCENARIOS, open_source
+from ancinet.backends.cpu.runner import best_device
 from ancinet.codecs.neural import network_class
 from ancinet.core.arrays import describe_shape
 from ancinet.core.atomic import PathLike, output_folder, write_bytes
@@ -20,10 +19,11 @@ from ancinet.core.streams import Stream
 from ancinet.core.threads import thread_count
 from ancinet.evaluation.figures import save_figure
 from ancinet.evaluation.tables import Table, full_table
-from ancinet.networks.fast.runner import best_device
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import SCENARIOS, open_source
 from ancinet.training.recipes import PAPER
 from ancinet.training.train import train
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ancinet.channels.scenarios import SCENARIOS
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.core.errors import AncinetError, choose
 from ancinet.evaluation.scores import Score
 from ancinet.evaluation.sweep import evaluate
+from ancinet.sources.scenarios import SCENARIOS
 from ancinet.training.train import train
 
 TRAINING_CNR_DB = 10

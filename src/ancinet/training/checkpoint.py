@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ancinet.codecs.archive import read_archive, write_archive
+from ancinet.core.archive import read_archive, write_archive
 from ancinet.core.errors import AncinetError
 from ancinet.training.job import flag
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.channels.cnr import Cnrs
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.noise import corrupt
-from ancinet.channels.scenarios import open_source
-from ancinet.channels.sources import ArraySource, GeneratedSource, Source
 from ancinet.codecs.base import Examples
 from ancinet.core.arrays import Channels, chunk_rows, describe_shape, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.cnr import Cnrs
+from ancinet.csi.noise import corrupt
+from ancinet.sources.base import ArraySource, GeneratedSource, Source
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import open_source
 from ancinet.training.job import Job
 from ancinet.training.recipes import Recipe
 from ancinet.training.self_labelling import Labeller, recorrupt

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.codecs import scaling
-from ancinet.codecs.base import under
-from ancinet.networks.fast.runner import Runner, one_torch_thread, to_planes
+from ancinet.backends.cpu.runner import Runner, one_torch_thread, to_planes
+from ancinet.bitstream import scaling
+from ancinet.core.archive import under
 from ancinet.training import ranks
 from ancinet.training.checkpoint import RunState, save_checkpoint
 from ancinet.training.data import Pairs, TrainingData

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.codecs.base import Codec, under
+from ancinet.backends.cpu.runner import Runner, best_device
+from ancinet.bitstream.quantiser import Quantiser
+from ancinet.codecs.base import Codec
 from ancinet.codecs.neural import NeuralCodec, build_network
-from ancinet.codecs.quantiser import Quantiser
 from ancinet.codecs.registry import CUSTOM
+from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
-from ancinet.networks.fast.runner import Runner, best_device
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.training import initialise, ranks
 from ancinet.training.checkpoint import RunState, load_checkpoint

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.precoders import as_precoders
-from ancinet.channels.scenarios import open_source
 from ancinet.codecs.base import Codec
-from ancinet.codecs.precoder.codec import PrecoderCodec
+from ancinet.codecs.precoder import PrecoderCodec
 from ancinet.core.arrays import energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.precoders import as_precoders
+from ancinet.sources.files.reader import Reading
+from ancinet.sources.scenarios import open_source
 from ancinet.training.job import Job
 
 SAMPLES = 4000

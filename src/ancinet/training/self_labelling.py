@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ancinet.channels.noise import corrupt, estimate_noise_power
 from ancinet.codecs.base import Examples
 from ancinet.core.arrays import Channels, energies
 from ancinet.core.streams import Stream
+from ancinet.csi.noise import corrupt, estimate_noise_power
 
 RECORRUPTION = 0.5
 
@@ -23,7 +23,7 @@ class Labeller:
     """
 
     def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
-        from ancinet.codecs.paths.codec import PathCodec  # loads Numba
+        from ancinet.codecs.paths import PathCodec  # loads Numba
 
         self.denoise = PathCodec.fit_denoiser(examples, rng)
 

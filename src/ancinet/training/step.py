@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ancinet.backends.cpu.convert import Replicas, uses_kernels
 from ancinet.core.arrays import Shape
 from ancinet.core.threads import thread_count, thread_map
-from ancinet.networks.fast.convert import Replicas, uses_kernels
 from ancinet.training import ranks
 from ancinet.training.optimiser import make_optimisers
 from ancinet.training.recipes import Recipe

@@ -9,15 +9,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ancinet.channels.angular_delay import power_profile
-from ancinet.channels.files.reader import Reading
-from ancinet.channels.noise import NOISE_KINDS
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.codecs.registry import CODECS, CUSTOM, NETWORKS, codec_class
 from ancinet.core.atomic import PathLike, check_output
 from ancinet.core.errors import AncinetError, choose
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.noise import NOISE_KINDS
+from ancinet.csi.transforms import power_profile
+from ancinet.sources.files.reader import Reading
 from ancinet.training.data import TrainingData
 from ancinet.training.job import Job, codeword_size, flag
 from ancinet.training.recipes import recipe_for

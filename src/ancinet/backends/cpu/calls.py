@@ -1,0 +1,150 @@
+"""Layers as lists of calls, which one compiled function makes without the GIL.
+
+Images are float32 [sample, row, column, channel]. Calls hold addresses, so one compilation serves every layout.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ancinet.backends.cpu import buffers, direct, fourier, steps
+from ancinet.backends.cpu.emitter import LANES, VECTOR_BYTES
+from ancinet.backends.cpu.fourier import groups_of
+from ancinet.core.jit import kernel
+
+MAX_REACH = 4  # of a kernel from its centre
+MAX_CHANNELS = 256
+FOURIER, DIRECT, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
+
+
+class Call(NamedTuple):
+    """target = leaky ReLU(source ⋆ filters + bias) + addend. An address of 0 leaves its part out."""
+
+    kind: int
+    samples: int
+    height: int
+    width: int
+    inputs: int
+    outputs: int
+    source_channels: int  # if fewer than the inputs, they are read again
+    target_channels: int  # if fewer than the outputs, those are summed into them
+    reach_down: int = 0
+    reach_across: int = 0
+    slope: float = 1.0
+    source: int = 0
+    target: int = 0
+    filters: int = 0
+    bias: int = 0
+    addend: int = 0
+    signs: int = 0  # where to note which outputs are positive: 16 bits for each pixel and group of channels
+    # The way back is a convolution too, of a gradient. With `gates`, the slope applies to the source instead.
+    gates: int = 0  # the signs that were noted on the way forward
+    sums: int = 0  # of the gated source, [group, position in a strip, lane]
+    partner: int = 0  # images like the target, to be correlated with the source
+    products: int = 0  # that correlation, or its spectra
+
+
+_RECORD = np.dtype([(name, np.float32 if name == "slope" else np.int64) for name in Call._fields], align=True)
+
+
+@kernel
+def _make_calls(records: np.ndarray, scratch: int) -> None:
+    for at in range(0, fourier.LINE_AT, VECTOR_BYTES):
+        steps.copy_lanes((scratch, 0, scratch + at))
+    for call in records:
+        if call.kind == FOURIER:
+            fourier.convolve(call, scratch)
+        elif call.kind == DIRECT:
+            direct.convolve(call, scratch)
+        elif call.kind == DENSE:
+            direct.dense(call, scratch)
+        elif call.kind == TANH:
+            count = call.samples * call.height * call.width * call.inputs
+            for at in range(0, count, LANES):
+                steps.tanh_lanes((call.source + 4 * at, count - at, call.target + 4 * at))
+        elif call.kind == TRANSFORM_TAPS:
+            fourier.transform_taps(call, scratch)
+        else:
+            fourier.restore_taps(call, scratch)
+
+
+@kernel
+def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch: int) -> None:
+    """Take each sample through all the calls, while it is in cache. A dense layer takes them all at once."""
+    first, last = records[0], records[-1]
+    first.samples = samples if first.kind == DENSE else 1
+    for sample in range(0, samples, max(first.samples, 1)):
+        first.source = source + 4 * sample * first.height * first.width * first.source_channels
+        last.target = target + 4 * sample * last.height * last.width * last.target_channels
+        _make_calls(records, scratch)
+
+
+class Program:
+    """Calls, with the arrays that they point into kept alive."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.held: list[Any] = []
+
+    def add(self, kind: int, shape: tuple[int, ...], outputs: int, **fields: Any) -> None:
+        """`shape` is that of the source: samples, inputs, height and width. Arrays stand for their addresses."""
+        samples, inputs, height, width = shape
+        self.held.append(fields)
+        numbers = {"source_channels": inputs, "target_channels": outputs} | {n: _number(v) for n, v in fields.items()}
+        self.calls.append(Call(kind, samples, height, width, inputs, outputs, **numbers))
+
+    def add_convolution(self, weight_shape: tuple[int, ...], like: tuple[int, ...], **fields: Any) -> None:
+        """`like` is the shape of images with the same samples, height and width."""
+        outputs, inputs, height, width = weight_shape
+        kind, reach = DIRECT if direct.is_direct(*weight_shape) else FOURIER, {"reach_down": height // 2}
+        self.add(kind, (like[0], inputs, *like[2:]), outputs, reach_across=width // 2, **reach, **fields)
+
+    def add_filters(self, taps: np.ndarray, room: Tensor) -> Any:
+        """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
+        inputs, height, width, outputs = taps.shape
+        if direct.is_direct(outputs, inputs, height, width):
+            return taps.transpose(1, 2, 0, 3).copy()
+        self.add(TRANSFORM_TAPS, (inputs, outputs, height, width), outputs, source=taps, target=room)
+        return room
+
+    def prepare(self) -> tuple[np.ndarray, Tensor]:
+        """The calls as records, and scratch space for them."""
+        return np.array(self.calls, _RECORD), buffers.flat(max(map(_scratch_bytes, self.calls)) // 4)
+
+    def run(self) -> None:
+        records, scratch = self.prepare()
+        _make_calls(records, scratch.data_ptr())
+
+
+def _scratch_bytes(call: Call) -> int:
+    if call.kind in (DIRECT, DENSE, TANH):
+        return fourier.TILES_AT + (direct.padded_bytes(call) + VECTOR_BYTES) * (call.kind == DIRECT)
+    return fourier.scratch_bytes(groups_of(call.inputs) + groups_of(call.outputs), call.height)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.data_ptr()
+    return value.ctypes.data if isinstance(value, np.ndarray) else value or 0
+
+
+def taps_of(weight: Tensor) -> np.ndarray:
+    """A convolution's weight as [input, row, column, output]."""
+    return weight.numpy(force=True).transpose(1, 2, 3, 0).copy()
+
+
+def filter_floats(taps: np.ndarray) -> int:
+    """The room that their spectra take. Half precision keeps them near the core, with an error near −70 dB."""
+    return steps.BINS * len(taps) * groups_of(taps.shape[3]) * LANES
+
+
+def whole_vectors(values: Tensor) -> Tensor:
+    """`values`, with the last axis padded so that it can be read a vector at a time."""
+    missing = -values.shape[-1] % LANES
+    return torch.nn.functional.pad(values, (0, missing)) if missing else values
+
+
+def channels_last(images: Tensor) -> Tensor:
+    return images.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,77 @@
+"""Run a network on many samples, in batches that stay in cache, on every core or on the GPU."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ancinet.backends.cpu.convert import for_inference, uses_kernels
+from ancinet.core.threads import map_rows
+
+CPU_BATCH_PIXELS = 16 * 32 * 32
+GPU_BATCH_PIXELS = 1024 * 32 * 32
+
+
+def best_device() -> torch.device:
+    """This process's GPU if there is one, and otherwise the processor."""
+    return (
+        torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if torch.cuda.is_available() else torch.device("cpu")
+    )
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Keep PyTorch off the other cores while our threads each run their own batch."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def to_planes(channels: np.ndarray) -> torch.Tensor:
+    """Complex [sample, delay, angle] as real [sample, 2, delay, angle], channels last, sharing its memory."""
+    return torch.view_as_real(torch.from_numpy(np.require(channels, requirements=["C", "W"]))).permute(0, 3, 1, 2)
+
+
+def to_channels(planes: torch.Tensor) -> np.ndarray:
+    """Undo `to_planes`."""
+    return torch.view_as_complex(planes.permute(0, 2, 3, 1).contiguous()).numpy(force=True)
+
+
+class Runner:
+    """A frozen copy of a module, from arrays to arrays. Planes come and go as complex channels."""
+
+    def __init__(self, module: nn.Module, shape: tuple[int, int]) -> None:
+        self.device = best_device()
+        self.module = for_inference(module, self.device, uses_kernels(self.device, shape))
+        # Where every layer has a kernel, leaving PyTorch out saves a quarter of one sample's time.
+        layers: list[Any] = [getattr(layer, "on_array", None) for layer in self.module.children()]
+        self.on_arrays = layers if all(layers) else []
+        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
+        self.batch = max(1, pixels // (shape[0] * shape[1]))
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        if not len(inputs):
+            return self(np.zeros((1, *inputs.shape[1:]), inputs.dtype))[:0]
+        if self.on_arrays:
+            return map_rows(self._without_torch, inputs, rows=self.batch)
+        with one_torch_thread():
+            return map_rows(self._with_torch, inputs, rows=self.batch)
+
+    def _without_torch(self, values: np.ndarray) -> np.ndarray:
+        values = np.ascontiguousarray(values)[..., None].view(np.float32) if values.dtype.kind == "c" else values
+        for layer in self.on_arrays:
+            values = layer(values)
+        return values.view(np.complex64)[..., 0] if values.ndim == 4 else values
+
+    def _with_torch(self, inputs: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            tensor = to_planes(inputs) if inputs.dtype.kind == "c" else torch.tensor(inputs)
+            outputs = self.module(tensor.to(self.device))
+            return to_channels(outputs) if outputs.ndim == 4 else outputs.numpy(force=True)

@@ -1,1 +1,0 @@
-"""Where channels come from: generators, noise, transforms and files."""

@@ -1,0 +1,1 @@
+"""The codebooks of the 5G standard, as codecs."""

@@ -1,0 +1,69 @@
+"""COST 2100 links as seen by a uniform linear array."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import isfinite
+
+import numpy as np
+
+from ancinet.core.arrays import MAX_ENTRIES, Channels, Shape
+from ancinet.core.errors import AncinetError
+from ancinet.core.streams import Stream
+from ancinet.sources.cost2100.scenarios import ENVIRONMENTS, Environment
+
+
+@dataclass(frozen=True)
+class Cost2100:
+    """A scenario and the array that observes it. `spacing` is in wavelengths and `bs_position` in metres."""
+
+    name: str
+    num_antennas: int = 32
+    num_subcarriers: int = 1024
+    delay_rows: int = 32
+    spacing: float = 0.5
+    bs_position: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.num_antennas, self.delay_rows) < 1 or self.num_antennas * self.delay_rows > MAX_ENTRIES:
+            raise AncinetError(f"antennas × delay rows must be from 1 to {MAX_ENTRIES:,}")
+        if self.delay_rows > self.num_subcarriers:
+            raise AncinetError(f"cannot keep {self.delay_rows} delay rows of {self.num_subcarriers} subcarriers")
+        if not 0 < self.spacing < 1000:
+            raise AncinetError(f"the antenna spacing must be a positive number of wavelengths, got {self.spacing}")
+        position = self.bs_position
+        if position is not None and (len(position) != 2 or not all(map(isfinite, position))):
+            raise AncinetError("the base station's position must be two numbers: x,y in metres")
+
+    @property
+    def shape(self) -> Shape:
+        return self.delay_rows, self.num_antennas
+
+    @cached_property
+    def environment(self) -> Environment:
+        environment = ENVIRONMENTS[self.name]
+        x, y = self.bs_position or environment.base_station
+        return environment._replace(base_station=(float(x), float(y)))
+
+    def draw(self, stream: Stream, start: int, stop: int) -> Channels:
+        """Samples `start` to `stop` of `stream`, complex [sample, delay, angle]."""
+        from ancinet.sources.cost2100 import links  # loads Numba
+
+        environment, mixing = self.environment, links.spread_mixing(self.environment)
+
+        def draw_block(rng: np.random.Generator, count: int) -> Channels:
+            paths = np.empty((count * (links.MAX_REGIONS + 3) * environment.scatterers, 4))
+            ends = np.empty(count, np.int64)
+            links.draw_links(rng, environment, mixing, paths, ends)
+            azimuths, delays, real, imaginary = paths[: ends[-1]].T
+            return self.observe(azimuths, delays, real + 1j * imaginary, ends)
+
+        return stream.draw(draw_block, start, stop)
+
+    def observe(self, azimuths: np.ndarray, delays: np.ndarray, gains: np.ndarray, ends: np.ndarray) -> Channels:
+        """The channels of paths given in radians and seconds. Link i's paths stop before `ends[i]`."""
+        from ancinet.sources.cost2100.synthesis import synthesise  # loads Numba
+
+        carrier, bandwidth = self.environment.carrier, self.environment.bandwidth
+        gains = gains * np.exp(-2j * np.pi * (carrier - bandwidth / 2) * delays)
+        columns = -self.spacing * self.num_antennas * np.cos(azimuths)
+        return synthesise(bandwidth * delays, columns, gains, ends, self.shape, self.num_subcarriers)
