@@ -11,7 +11,7 @@ MAX_REPORT_ENTRIES = 2**24  # antennas × subcarriers × ports; above 4 × 4,096
 
 
 def _check_counts(what: str, *counts: Any) -> None:
-    if not all(isinstance(count, Integral) and count >= 1 for count in counts):
+    if not all(isinstance(count, Integral) and int(count) >= 1 for count in counts):
         raise AncinetError(f"{what} must be whole numbers from 1 up, got {', '.join(map(str, counts))}")
 
 
@@ -124,7 +124,8 @@ class Link:
     def from_dict(cls, fields: dict[str, Any]) -> "Link":
         """Undo `as_dict`."""
         band = Band(**fields["band"] | {"nulls": tuple(fields["band"]["nulls"])})
-        return cls(**fields | {"panel": Panel(**fields["panel"]), "band": band})
+        parts: dict[str, Any] = {"panel": Panel(**fields["panel"]), "band": band}
+        return cls(**fields | parts)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, for JSON."""
