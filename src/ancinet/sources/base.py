@@ -1,14 +1,16 @@
-"""Numbered samples that can be read in pieces, whether they lie in memory, in a file or in a generator."""
+"""Numbered users that can be read in pieces, whether they lie in memory, in a file or in a generator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, Shape, as_channels, chunk_rows
+from ancinet.core.arrays import chunk_rows, collect
 from ancinet.core.streams import Stream
 from ancinet.core.threads import spans
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Link
 
 
 class Scenario(Protocol):
@@ -18,66 +20,82 @@ class Scenario(Protocol):
     def name(self) -> str: ...
 
     @property
-    def shape(self) -> Shape: ...
+    def link(self) -> Link: ...
 
-    def draw(self, stream: Stream, start: int, stop: int) -> Channels: ...
+    def draw(self, stream: Stream, start: int, stop: int) -> Csi:
+        """Users `start` to `stop` of `stream`."""
 
 
 class Source(ABC):
-    """Complex samples of one shape."""
+    """The reports of `users` users on one link, `steps` of them each."""
 
     name: str
-    shape: Shape
-    count: int
-    window_start = 0  # the delay row of the original data that is row 0 here
-    receivers = 1  # how many consecutive samples are the antennas of one user
-    subcarriers: int | None = None  # how many lie behind the delay rows, where precoders need to know
-    holds_precoders = False  # then samples are [subband, port]
+    link: Link
+    users: int
+    steps: int = 1
 
     def __len__(self) -> int:
-        return self.count
+        return self.users
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> Channels:
-        """Samples `start` to `stop`."""
+    def read(self, start: int, stop: int) -> Csi:
+        """Users `start` to `stop`."""
 
-    def take(self, rows: np.ndarray) -> Channels:
-        """The samples at `rows`, read a run of neighbours at a time."""
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        return np.concatenate([self.read(int(run[0]), int(run[-1]) + 1) for run in runs])
+    @property
+    def chunk_users(self) -> int:
+        """How many users to hold at a time when streaming."""
+        return chunk_rows((self.steps, self.link.entries))
 
-    def chunks(self) -> Iterator[Channels]:
-        """All samples in order, a few megabytes at a time."""
-        for span in spans(self.count, chunk_rows(self.shape)):
+    def take(self, users: np.ndarray) -> Csi:
+        """The users at these indices, read a run of neighbours at a time."""
+        runs = np.split(users, np.flatnonzero(np.diff(users) != 1) + 1)
+        return Csi.join([self.read(int(run[0]), int(run[-1]) + 1) for run in runs])
+
+    def spread(self, count: int) -> Csi:
+        """Up to `count` users from all through the source, as far as a few chunks' memory allows."""
+        count = min(count, self.users, 4 * self.chunk_users)
+        runs = spans(count, max(1, count // 64))
+        gaps = np.linspace(0, self.users - count, len(runs)).astype(int)
+        return Csi.join([self.read(gap + run.start, gap + run.stop) for gap, run in zip(gaps, runs, strict=True)])
+
+    def chunks(self) -> Iterator[Csi]:
+        """All users in order, a few megabytes at a time."""
+        for span in spans(self.users, self.chunk_users):
             yield self.read(span.start, span.stop)
 
-    def read_all(self) -> Channels:
-        channels, at = np.empty((self.count, *self.shape), np.complex64), 0
-        for chunk in self.chunks():
-            channels[at : at + len(chunk)] = chunk
-            at += len(chunk)
-        return channels
+    def read_all(self) -> Csi:
+        """All users, with little memory beyond their own."""
+        first = self.read(0, 1)
+        return first.holding(collect(map(first.aligned, self.chunks()), self.users))
 
 
-class ArraySource(Source):
-    def __init__(self, values: Any, name: str = "the array", holds_precoders: bool = False) -> None:
-        self.channels, self.holds_precoders = as_channels(values), holds_precoders
-        self.name, self.count, self.shape = name, len(self.channels), (self.channels.shape[1], self.channels.shape[2])
+class MemorySource(Source):
+    def __init__(self, csi: Csi, name: str = "the array") -> None:
+        self.csi = csi
+        self.name = name
+        self.link = csi.link
+        self.users = len(csi)
+        self.steps = csi.steps
 
-    def read(self, start: int, stop: int) -> Channels:
-        return self.channels[start:stop]
+    def read(self, start: int, stop: int) -> Csi:
+        return self.csi[start:stop]
 
-    def take(self, rows: np.ndarray) -> Channels:
-        return self.channels[rows]
+    def take(self, users: np.ndarray) -> Csi:
+        return self.csi[users]
+
+    def read_all(self) -> Csi:
+        return self.csi
 
 
 class GeneratedSource(Source):
-    """The first `count` samples of a scenario's stream. Reading past them gives fresh ones."""
+    """The first `users` users of a scenario's stream. Reading past them gives fresh ones."""
 
-    def __init__(self, scenario: Scenario, stream: Stream, count: int) -> None:
-        self.scenario, self.stream = scenario, stream
-        self.name, self.shape, self.count = scenario.name, scenario.shape, count
-        self.receivers, self.subcarriers = getattr(scenario, "receivers", 1), getattr(scenario, "whole_band", None)
+    def __init__(self, scenario: Scenario, stream: Stream, users: int) -> None:
+        self.scenario = scenario
+        self.stream = stream
+        self.name = scenario.name
+        self.link = scenario.link
+        self.users = users
 
-    def read(self, start: int, stop: int) -> Channels:
+    def read(self, start: int, stop: int) -> Csi:
         return self.scenario.draw(self.stream, start, stop)
