@@ -1,8 +1,13 @@
 from .bitstream.feedback_file import load_feedback as load_feedback
 from .bitstream.feedback_file import save_feedback as save_feedback
 from .bitstream.reports import Feedback as Feedback
+from .bitstream.reports import Reports as Reports
 from .codecs.base import Codec as Codec
+from .codecs.base import Cost as Cost
+from .codecs.image import ImageCodec as ImageCodec
 from .codecs.model_file import load as load
+from .codecs.registry import register as register
+from .codecs.vector import VectorCodec as VectorCodec
 from .core.errors import AncinetError as AncinetError
 from .csi.data import Csi as Csi
 from .csi.link import Band as Band
@@ -15,6 +20,8 @@ from .csi.precoders import precoders as precoders
 from .deployment.export import export as export
 from .evaluation.sweep import evaluate as evaluate
 from .sources.files.reader import read_channels as read_channels
+from .sources.files.reader import read_csi as read_csi
 from .sources.scenarios import generate as generate
+from .sources.scenarios import generate_csi as generate_csi
 from .sources.scenarios import scenario as scenario
 from .training.train import train as train

@@ -4,20 +4,26 @@ from pathlib import Path
 from typing import Any
 
 from ancinet.bitstream import feedback_file
-from ancinet.codecs.model_file import load, model_path
+from ancinet.codecs.model_file import load, read_model
+from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
+from ancinet.core.errors import AncinetError
+from ancinet.core.options import flag, given
 from ancinet.evaluation.tables import Table, count
 from ancinet.pretrained import shipped_models
-from ancinet.sources.files.reader import ChannelFile, Reading
-
-CONTAINERS = {"npy": ".npy", "npz": ".npz", "mat": "MAT v5 or v7", "mat73": "MAT v7.3", "h5": "HDF5", "pt": "PyTorch"}
+from ancinet.sources.base import Source
+from ancinet.sources.cut import cut_rows
+from ancinet.sources.files.reader import open_channels
+from ancinet.sources.options import ReadOptions
 
 
 def kind_of(name: str) -> str:
     """Whether `name` is a model, checkpoint, feedback or data file, by its first bytes."""
     if name in shipped_models():
         return "model"
+    if Path(name).is_dir():
+        return "data"
     with Path(name).open("rb") as file:
         head = file.read(16)
     if head.startswith(feedback_file.MAGIC):
@@ -27,25 +33,9 @@ def kind_of(name: str) -> str:
     return "data"
 
 
-def describe_data(file: ChannelFile) -> dict[str, Any]:
-    variable, axes = file.variable, "subband × port" if file.holds_precoders else "delay × angle"
-    facts = {
-        "holds": f"{'precoders' if file.holds_precoders else 'channels'}, in a {CONTAINERS[file.container.kind]} file",
-        "variable": f"{file.key}: {variable.dtype} {list(variable.shape)}",
-        "axes": "the CsiNet layout" if file.is_csinet else ",".join(file.layout.names),
-        "read as": f"{len(file)} samples of {describe_shape(file.shape)} ({axes})",
-    }
-    if file.shape[0] < file.total_rows:
-        facts["delay window"] = (
-            f"from row {file.window_start} of {file.total_rows}, with {file.kept_share:.1%} of the energy"
-        )
-    others = [f"{name} {list(array.shape)}" for name, array in file.container.variables.items() if name != file.key]
-    return facts | ({"other variables": ", ".join(others[:20])} if others else {})
-
-
 def describe_model(name: str) -> dict[str, Any]:
     """From the file alone, so that a model of the user's own network can be described too."""
-    header, tensors = read_archive(model_path(name), "model")
+    header, tensors = read_model(name)
     record = header["record"]
     facts = {
         "holds": f"a model of the {header['codec']} codec, format version {header['version']}",
@@ -54,25 +44,34 @@ def describe_model(name: str) -> dict[str, Any]:
         "stored numbers": count(sum(tensor.size for tensor in tensors.values())),
         "made by": record.get("command", "unknown"),
     }
+    if link := Site.from_dict(header["site"]).link:
+        facts["trained on"] = link
+    score = "loss" if "validation_distance_db" in record else "NMSE"
     for stage in dict.fromkeys(entry["stage"] for entry in record.get("history", [])):
         entries = [entry for entry in record["history"] if entry["stage"] == stage]
         best = min(entry["validation_nmse_db"] for entry in entries)
-        facts[f"{stage} stage"] = f"{entries[-1]['samples']:,} samples, validation NMSE {best:.2f} dB"
+        facts[f"{stage} stage"] = f"{entries[-1]['samples']:,} samples, validation {score} {best:.2f} dB"
     uses_own_class = "class" in header["settings"] or header["settings"].get("decoder") == "custom"
     return facts if uses_own_class else facts | {"decoder digest": load(name).decoder_digest[:12]}
 
 
 def describe_feedback(name: str) -> dict[str, Any]:
     file = feedback_file.FeedbackFile(name)
-    each = f"{file.bits} bits" if file.bits else f"{file.size - 1} floats and a scale"
-    if file.kind == feedback_file.TRIMMED:
-        each = f"{8 * file.body_bytes / max(file.count, 1):.0f} bits on average"
+    form = file.form
+    if form.trimmed:
+        each = f"{8 * file.body_bytes / max(file.users * form.steps, 1):.0f} bits on average"
+    elif form.bits:
+        each = f"{form.bits} bits"
+    else:
+        each = f"{form.rows.shape[2]} floats, side information included"
+    place = {"link": form.link} if form.link else {"first delay row": form.window_start}
     return {
-        "holds": f"feedback, format version {feedback_file.VERSION}",
-        "samples": file.count,
+        "holds": f"feedback, format version {file.header.version}",
+        "users": file.users,
+        "reports a user": form.steps,
         "each": each,
-        "first delay row": file.window_start,
-        "decoder digest": file.decoder[:12],
+        **place,
+        "decoder digest": form.decoder[:12],
     }
 
 
@@ -82,19 +81,21 @@ def describe_checkpoint(name: str) -> dict[str, Any]:
     return {"holds": "an unfinished run, which `train --resume` goes on with", "stopped in": place, **header["options"]}
 
 
-def describe(name: str, reading: Reading) -> tuple[dict[str, Any], ChannelFile | None]:
+def describe(name: str, options: ReadOptions) -> tuple[dict[str, Any], Source | None]:
     """Facts about any of our files or a user's, and the opened channels if it holds some."""
     describers = {"model": describe_model, "feedback": describe_feedback, "checkpoint": describe_checkpoint}
     if (kind := kind_of(name)) in describers:
+        for option in given(options):
+            raise AncinetError(f"{flag(option)} describes a file of channels, and {name} is a {kind} file")
         return describers[kind](name), None
-    file = ChannelFile(name, reading)
-    return describe_data(file), file
+    file = open_channels(name, options)
+    return file.facts(), cut_rows(file, options.delay_rows)
 
 
 def shipped_table() -> Table:
     rows = []
-    for name, path in shipped_models().items():
-        header, _ = read_archive(path, "model")
+    for name in shipped_models():
+        header, _ = read_model(name)
         feedback = f"{header['settings']['size']} floats, or bits" if "size" in header["settings"] else "bits"
         rows.append([name, describe_shape(header["shape"]), feedback, header["record"]["command"]])
     return Table(["model", "samples", "feedback", "made by"], [*rows, ["etype2", "any", "bits", "needs no training"]])

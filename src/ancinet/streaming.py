@@ -1,5 +1,6 @@
 """From file to file, a few megabytes at a time: what the commands do."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,20 +8,28 @@ from typing import Any
 
 from ancinet.bitstream.feedback_file import FeedbackFile, write_feedback
 from ancinet.codecs.base import Codec
-from ancinet.core.arrays import Channels, Shape, chunk_rows
+from ancinet.codecs.site import Suitability
+from ancinet.core.arrays import chunk_rows
 from ancinet.core.atomic import check_output
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import flag, given
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.cnr import Cnrs
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Link
 from ancinet.csi.noise import corrupt
-from ancinet.csi.precoders import as_precoders
-from ancinet.sources.base import Source
-from ancinet.sources.files.layout import OWN_AXES, PRECODER_AXES
-from ancinet.sources.files.reader import ChannelFile, Reading
-from ancinet.sources.files.writer import write_channels
-from ancinet.sources.scenarios import open_source
+from ancinet.sources.base import Scenario, Source
+from ancinet.sources.cut import cut_rows
+from ancinet.sources.derived import as_precoders
+from ancinet.sources.files.reader import ChannelFile, open_channels
+from ancinet.sources.files.writer import write_csi
+from ancinet.sources.options import ReadOptions
+from ancinet.sources.scenarios import check_options_apply, generated_source, is_scenario, open_source
 
-SCENARIO_SAMPLES = 1000  # where a scenario's name stands in for a file
+SCENARIO_USERS = 1000  # where a scenario's name stands in for a file
+WATCHED_SAMPLES = 48  # that `encode` decodes again, to say how well the model suits the data
+
+log = logging.getLogger("ancinet")
 
 
 @dataclass(frozen=True)
@@ -36,108 +45,114 @@ class Output:
     def __post_init__(self) -> None:
         check_output(self.path, self.force)
 
-    def template(self, reading: Reading) -> ChannelFile | None:
+    def template(self, options: ReadOptions, precoders: bool = False) -> ChannelFile | None:
         """The --like file, opened for its form alone."""
-        return ChannelFile(self.like, replace(reading, is_template=True)) if self.like else None
+        return open_channels(self.like, options, precoders=precoders, is_template=True) if self.like else None
 
-    def tracked(self, chunks: Iterable[Any], count: int) -> Iterator[Any]:
+    def tracked(self, chunks: Iterable[Any], users: int) -> Iterator[Any]:
         done = 0
         for chunk in chunks:
             yield chunk
             done += len(chunk)
             if self.on_progress:
-                self.on_progress(done / count)
+                self.on_progress(done / max(users, 1))
 
-    def write(
-        self,
-        chunks: Iterable[Channels],
-        count: int,
-        shape: Shape,
-        precoders: bool,
-        like: ChannelFile | None,
-        start: int,
-    ) -> None:
-        if precoders and (self.layout != "ancinet" or (like and not like.holds_precoders)):
+    def write(self, chunks: Iterable[Csi], link: Link, users: int, steps: int, like: ChannelFile | None = None) -> None:
+        if link.holds_precoders and (self.layout != "ancinet" or (like and not like.link.holds_precoders)):
             raise AncinetError("precoders cannot be written back as channels: leave out --like and --layout")
-        axes = PRECODER_AXES if precoders else OWN_AXES
-        write_channels(
-            self.path,
-            self.tracked(chunks, count),
-            count,
-            shape,
-            force=self.force,
-            layout=self.layout,
-            like=like,
-            window_start=start,
-            axes=axes,
-        )
+        tracked = self.tracked(chunks, users)
+        write_csi(self.path, tracked, link, users, steps, force=self.force, layout=self.layout, like=like)
 
-    def write_from(self, source: Source, chunks: Iterable[Channels], reading: Reading) -> None:
-        """Write what `source` has become. A source in our layout knows no window, so the --like file gives it."""
-        like = self.template(replace(reading, delay_rows=source.shape[0]))
-        is_cut = isinstance(source, ChannelFile) and source.shape[0] < source.total_rows
-        start = source.window_start if is_cut or like is None else like.window_start
-        self.write(chunks, len(source), source.shape, source.holds_precoders, like, start)
+    def write_as(self, source: Source, chunks: Iterable[Csi], like: ChannelFile | None = None) -> None:
+        """Write what `source` has become."""
+        self.write(chunks, source.link, source.users, source.steps, like)
 
 
-def open_input(data: Any, reading: Reading, output: Output, codec: Codec | None = None, seed: int | None = 0) -> Source:
-    """Open a command's input. With --like, the reading options may describe that file alone."""
-    reading = codec.reading(reading) if codec else reading
-    is_other_file = output.like and Path(data).is_file() and not output.like.samefile(data)
-    if is_other_file and (like := output.template(reading)):
-        reading = like.reading_for_companion(Path(data), reading)
-    return open_source(
-        data, reading, Stream.of(seed, Purpose.GENERATE), SCENARIO_SAMPLES, codec.shape[1] if codec else None
-    )
+def open_input(
+    data: Any, options: ReadOptions, output: Output, codec: Codec | None = None, seed: int | None = 0
+) -> tuple[Source, ChannelFile | None]:
+    """A command's input, and its --like file. The options may describe that file alone."""
+    check_options_apply(options, data, output.like)
+    precoders = codec is not None and codec.task == "precoder"
+    like = output.template(options, precoders)
+    if like and output.like and not is_scenario(data) and Path(data).exists() and not output.like.samefile(data):
+        return like.companion(data, options), like
+    stream = Stream.of(seed, Purpose.GENERATE)
+    shape = codec.shape if codec else None
+    return open_source(data, options, stream, SCENARIO_USERS, shape=shape, precoders=precoders), like
 
 
-def generate_file(scenario: Any, count: int, seed: int | None, precoders: bool, subbands: int, output: Output) -> None:
-    reading = Reading(precoders=precoders)
-    source = open_source(scenario, reading, Stream.of(seed, Purpose.GENERATE), count)
-    source = as_precoders(source, subbands) if precoders else source
-    output.write_from(source, source.chunks(), reading)
+def generate_file(scenario: Scenario, samples: int, seed: int | None, subbands: int | None, output: Output) -> None:
+    """With `subbands`, it holds precoders."""
+    source = generated_source(scenario, samples, seed, subbands)
+    if (written := source.users * source.link.receivers) != samples:
+        log.warning(f"writing {written} samples, which make {source.users} whole users")
+    output.write_as(source, source.chunks())
 
 
-def convert_file(data: Any, reading: Reading, precoders: bool, subbands: int, output: Output) -> None:
-    if precoders and reading.axes is None:
-        raise AncinetError(f"--precoders needs --axes, such as sample,rx,antenna,subcarrier or {OWN_AXES}")
-    source = open_input(data, replace(reading, precoders=precoders), output)
-    source = as_precoders(source, subbands) if precoders else source
-    output.write_from(source, source.chunks(), reading)
+def convert_file(data: Any, options: ReadOptions, subbands: int | None, output: Output) -> None:
+    """With `subbands`, it writes precoders."""
+    source, like = open_input(data, options, output)
+    if subbands is None:
+        source = cut_rows(source, options.delay_rows)
+    elif options.delay_rows is not None:
+        raise AncinetError("precoders are taken over the whole band: leave out --delay-rows")
+    elif isinstance(source, ChannelFile) and source.axes_are_assumed:
+        raise AncinetError("--precoders needs --axes, such as sample,rx,antenna,subcarrier or sample,delay,angle")
+    else:
+        source = as_precoders(source, subbands)
+    output.write_as(source, source.chunks(), like)
 
 
-def corrupt_file(data: Any, reading: Reading, cnr: Any, kind: str, seed: int | None, output: Output) -> None:
-    source, cnrs, stream = open_input(data, reading, output, seed=seed), Cnrs.parse(cnr), Stream.of(seed, Purpose.NOISE)
+def corrupt_file(data: Any, options: ReadOptions, cnr: Any, kind: str, seed: int | None, output: Output) -> None:
+    whole, like = open_input(data, options, output, seed=seed)
+    source = cut_rows(whole, options.delay_rows)
+    cnrs = Cnrs.parse(cnr)
+    stream = Stream.of(seed, Purpose.NOISE)
 
-    def noisy_chunks() -> Iterator[Channels]:
+    def noisy_chunks() -> Iterator[Csi]:
         start = 0
         for chunk in source.chunks():
             yield corrupt(chunk, cnrs.of_samples(stream, start, len(chunk)), kind, stream, start)
             start += len(chunk)
 
-    output.write_from(source, noisy_chunks(), reading)
+    output.write_as(source, noisy_chunks(), like)
 
 
-def _coded_source(codec: Codec, data: Any, reading: Reading, output: Output) -> tuple[Codec, Source]:
-    source = open_input(data, reading, output, codec)
-    codec = codec.for_source(source)
-    return codec, as_precoders(source, codec.shape[0]) if codec.task == "precoder" else source
+def _open_for(codec: Codec, data: Any, options: ReadOptions, output: Output) -> tuple[Source, ChannelFile | None]:
+    source, like = open_input(data, options, output, codec)
+    if source.scenario is None:
+        codec.check_rows(options.delay_rows)
+    codec.coded_link(source.link, source.name)
+    return source, like
 
 
-def denoise_file(codec: Codec, data: Any, reading: Reading, output: Output) -> None:
-    codec, source = _coded_source(codec, data, reading, output)
-    output.write_from(source, map(codec.denoise, source.chunks()), codec.reading(reading))
+def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output) -> None:
+    source, like = _open_for(codec, data, options, output)
+    output.write_as(source, map(codec.denoise, source.chunks()), like)
 
 
-def encode_file(codec: Codec, data: Any, reading: Reading, bits: int | None, output: Output) -> None:
-    codec, source = _coded_source(codec, data, reading, output)
-    chunks = (replace(codec.encode(chunk, bits), window_start=source.window_start) for chunk in source.chunks())
+def encode_file(codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output) -> Suitability | None:
+    """Write the feedback. Return what the handset sees of its own reconstruction, on users from all through."""
+    source, _ = _open_for(codec, data, options, output)
+    watched = source.spread(-(-WATCHED_SAMPLES // (source.steps * source.link.receivers)))
+    suitability = codec.suitability(watched, bits)
+    chunks = (replace(codec.encode(chunk, bits), is_plain=True) for chunk in source.chunks())
     write_feedback(output.path, output.tracked(chunks, len(source)), len(source), output.force)
+    return suitability
 
 
-def decode_file(codec: Codec, path: Path, reading: Reading, output: Output) -> None:
+def decode_file(codec: Codec, path: Path, options: ReadOptions, output: Output) -> None:
     file = FeedbackFile(path)
-    codec = codec.for_feedback(next(file.chunks(1)))
-    like = output.template(replace(codec.reading(reading), window_start=file.window_start))
-    chunks = map(codec.decode, file.chunks(chunk_rows(codec.shape)))
-    output.write(chunks, file.count, codec.shape, codec.task == "precoder", like, file.window_start)
+    form = codec.checked(file.form)
+    assert form.link is not None
+    link = form.link
+    if output.like is None:
+        for name in given(options):
+            raise AncinetError(f"{flag(name)} describes the --like file, and there is none")
+    codec.check_rows(options.delay_rows)
+    like = output.template(options, link.holds_precoders)
+    if file.form.link is None and like and not link.holds_precoders and like.link.shape[0] >= link.shape[0]:
+        link = link.with_band(uncut=like.link.shape[0], first_row=form.window_start)
+    recovered = map(codec.recover, file.chunks(chunk_rows((form.steps, link.entries))))
+    output.write((csi.holding(csi.stored, link) for csi in recovered), link, file.users, form.steps, like)

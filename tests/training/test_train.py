@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from ancinet.training.job import Job
 
 import ancinet
 from ancinet.sources.files.reader import Reading
 from ancinet.training import data as supply
 from ancinet.training import loop
-from ancinet.training.job import Job
 from ancinet.training.recipes import FAST, PAPER
 
 

@@ -1,74 +1,77 @@
 """Commands that use a model."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import ancinet
 from ancinet.cli import options as o
-from ancinet.cli.display import print_table, progress_bar
+from ancinet.cli.display import print_table, progress_bar, suitability_line
+from ancinet.sources.options import ReadOptions
 
 
+@o.offers(ReadOptions)
 def denoise(
     model: o.Model,
     data: o.Data,
     output: o.Output,
-    key: o.Key = None,
-    axes: o.Axes = None,
-    delay_rows: o.DelayRows = None,
     like: o.Like = None,
     network: o.Network = None,
     force: o.Force = False,
+    **reading: Any,
 ) -> None:
     """Remove noise from channel estimates, without compressing them."""
     from ancinet import streaming
 
     with progress_bar("denoising") as update:
         target = streaming.Output(output, force, like=like, on_progress=update)
-        streaming.denoise_file(ancinet.load(model, network), data, streaming.Reading(key, axes, delay_rows), target)
+        streaming.denoise_file(ancinet.load(model, network), data, ReadOptions(**reading), target)
 
 
+@o.offers(ReadOptions)
 def encode(
     model: o.Model,
     data: o.Data,
     output: o.Output,
-    bits: Annotated[int | None, Option(help="A hard cap for each sample. [default: float codewords]")] = None,
-    key: o.Key = None,
-    axes: o.Axes = None,
-    delay_rows: o.DelayRows = None,
+    bits: Annotated[int | None, Option(help="A hard cap for each report. [default: float codewords]")] = None,
     network: o.Network = None,
-    array: o.Array = None,
     combination: o.Combination = None,
     force: o.Force = False,
+    **reading: Any,
 ) -> None:
     """Turn noisy channel estimates into feedback, as the handset does."""
     from ancinet import streaming
 
     with progress_bar("encoding") as update:
         target = streaming.Output(output, force, on_progress=update)
-        codec = ancinet.load(model, network, array=o.numbers(array, int, "--array"), combination=combination)
-        streaming.encode_file(codec, data, streaming.Reading(key, axes, delay_rows), bits, target)
+        codec = ancinet.load(model, network, combination=combination)
+        suitability = streaming.encode_file(codec, data, ReadOptions(**reading), bits, target)
+    if suitability:
+        print(suitability_line(suitability, codec.task), file=sys.stderr)
+        suitability.warn(codec.name)
 
 
+@o.offers(ReadOptions)
 def decode(
     model: o.Model,
     feedback: Annotated[Path, Argument(help="A file that `encode` wrote.")],
     output: o.Output,
     like: o.Like = None,
-    key: o.Key = None,
-    axes: o.Axes = None,
     network: o.Network = None,
     force: o.Force = False,
+    **reading: Any,
 ) -> None:
     """Recover clean channels from feedback, as the base station does."""
     from ancinet import streaming
 
     with progress_bar("decoding") as update:
         target = streaming.Output(output, force, like=like, on_progress=update)
-        streaming.decode_file(ancinet.load(model, network), feedback, streaming.Reading(key, axes), target)
+        streaming.decode_file(ancinet.load(model, network), feedback, ReadOptions(**reading), target)
 
 
+@o.offers(ReadOptions)
 def export(
     model: o.Model,
     output: o.Folder,
@@ -76,17 +79,12 @@ def export(
     data: Annotated[
         str | None, Option(help="Clean channels for test vectors and --int8. [default: its scenario]")
     ] = None,
-    key: o.Key = None,
-    axes: o.Axes = None,
-    delay_rows: o.DelayRows = None,
     network: o.Network = None,
     force: o.Force = False,
+    **reading: Any,
 ) -> None:
     """Write the handset's and the base station's halves as ONNX files."""
-    codec = ancinet.load(model, network)
-    for path in ancinet.export(
-        codec, output, int8=int8, data=data, key=key, axes=axes, delay_rows=delay_rows, force=force
-    ):
+    for path in ancinet.export(ancinet.load(model, network), output, int8=int8, data=data, force=force, **reading):
         print(path)
 
 

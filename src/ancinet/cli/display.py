@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ancinet.codecs.site import Suitability
     from ancinet.evaluation.tables import Table
 
 LOG_SECONDS = 10
@@ -49,7 +50,14 @@ def progress_bar(what: str) -> Iterator[Callable[..., None]]:
         yield lambda done, text="": bar.update(task, completed=done, description=text)
 
 
-def training_line(progress: Any) -> str:
+def training_line(progress: Any, is_noisy_only: bool) -> str:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
-    score = f"validation NMSE {progress.validation_nmse_db:.2f} dB"
+    score = f"validation {'loss' if is_noisy_only else 'NMSE'} {progress.validation_nmse_db:.2f} dB"
     return f"of the {progress.stage} stage, {score}, {minutes}:{seconds:02} left"
+
+
+def suitability_line(suitability: "Suitability", task: str) -> str:
+    where = f"on {suitability.reports} reports, the handset's own reconstruction"
+    if task == "precoder":
+        return f"{where} has an SGCS of {1 - 10 ** (suitability.distance_db / 10):.3f} with its input"
+    return f"{where} is {suitability.distance_db:.1f} dB from its input, with any noise that it removed"

@@ -1,39 +1,91 @@
 """Options that several commands share."""
 
+import inspect
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from typer import Argument, Option
 
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import Keyword, flag, keywords, with_keywords
 
 Model = Annotated[str, Argument(help="A shipped model's name (see `ancinet models`) or a model file.")]
-Data = Annotated[str, Argument(help="A file of channels, or a scenario's name.")]
+Data = Annotated[str, Argument(help="A file or folder of channels, or a scenario's name.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write into.")]
 Force = Annotated[bool, Option("--force", help="Overwrite what is already there.")]
-Key = Annotated[str | None, Option(help="The variable that holds the channels.")]
-Axes = Annotated[
-    str | None,
-    Option(help="The array's axes in order, from: sample, delay, angle, subcarrier, antenna, part, rx."),
-]
-DelayRows = Annotated[int | None, Option(help="Delay rows to keep. [default: the model's, or 32]")]
 Like = Annotated[Path | None, Option(help="Write in this file's domain and axes; --key and --axes describe it.")]
 Layout = Annotated[str, Option(help="ancinet, or csinet for the layout of the public CsiNet files.")]
 Noise = Annotated[str, Option("--noise", "--kind", help="gaussian, laplacian, impulsive or multiplicative.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 FreshSeed = Annotated[int | None, Option("--seed", help="The same seed gives the same result. [default: a new one]")]
 Network = Annotated[str | None, Option(help="Your own network, as module:Class.")]
-Array = Annotated[str | None, Option(help="The base station's array: N1,N2,polarisations. [default: 8,2,2]")]
 Combination = Annotated[int | None, Option(help="Fix etype2's parameter combination, 1 to 8.")]
 Precoders = Annotated[bool, Option("--precoders", help="Write precoders [sample, subband, port] instead.")]
-Subbands = Annotated[int, Option(min=1, max=275, help="Subbands, with --precoders.")]
+Subbands = Annotated[int | None, Option(min=1, max=275, help="Subbands, with --precoders. [default: 13]")]
+
+# The options whose flags are not just their keywords.
+FLAGS = {
+    "samples": ["--samples", "-n"],
+    "noise": ["--noise", "--kind"],
+    "num_antennas": ["--antennas"],
+    "num_subcarriers": ["--subcarriers"],
+}
 
 
-def numbers(text: str | None, kind: Callable[[str], Any], flag: str) -> Any:
+def offers(*groups: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the fields of the dataclasses `groups` as options. They arrive in its `**options`."""
+    offered = list(keywords(*groups))
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def parsed(**arguments: Any) -> None:
+            for keyword in offered:
+                if parts := _tuple_of(keyword):
+                    arguments[keyword.name] = numbers(arguments[keyword.name], parts, flag(keyword.name))
+            command(**arguments)
+
+        signature = with_keywords(command, list(map(_parameter, offered)))
+        parsed.__signature__ = signature  # type: ignore[attr-defined]
+        parsed.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+        return parsed
+
+    return decorate
+
+
+def _kinds(keyword: Keyword) -> tuple[Any, ...]:
+    return get_args(keyword.kind) or (keyword.kind,)
+
+
+def _tuple_of(keyword: Keyword) -> type | None:
+    """The type of its numbers, if the library takes it only as a tuple."""
+    kind = _kinds(keyword)[0]
+    return get_args(kind)[0] if get_origin(kind) is tuple else None
+
+
+def _parameter(keyword: Keyword) -> inspect.Parameter:
+    kind = _kinds(keyword)[0]
+    if kind not in (bool, int, float):
+        kind = str
+    if keyword.default is None:
+        kind = kind | None
+    option = Option(*FLAGS.get(keyword.name, [flag(keyword.name)]), help=keyword.description)
+    only_keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(keyword.name, only_keyword, default=keyword.default, annotation=Annotated[kind, option])
+
+
+def subbands_wanted(precoders: bool, subbands: int | None) -> int | None:
+    """How many subbands to make precoders for, or None for channels."""
+    if subbands is not None and not precoders:
+        raise AncinetError("--subbands goes with --precoders")
+    return (subbands or 13) if precoders else None
+
+
+def numbers(text: str | None, kind: Callable[[str], Any], name: str) -> Any:
     """Comma-separated numbers as a tuple."""
     try:
         return None if text is None else tuple(kind(part) for part in text.split(","))
     except ValueError:
-        raise AncinetError(f"{flag} takes numbers separated by commas, got {text}") from None
+        raise AncinetError(f"{name} takes numbers separated by commas, got {text}") from None

@@ -1,24 +1,28 @@
 """Commands that score models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar
+from ancinet.sources.options import ReadOptions
 
 
+@o.offers(ReadOptions)
 def evaluate(
     models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
     data: Annotated[
         str | None, Option(help="Clean channels: a file or a scenario. [default: the model's scenario]")
     ] = None,
     cnr: Annotated[str | None, Option(help="In dB: 0,10,20 or low:high:step or inf. [default: 10]")] = None,
-    bits: Annotated[str | None, Option(help="Budgets, such as 128,256. [default: float codewords]")] = None,
+    bits: Annotated[
+        str | None, Option(help="Budgets for a report, such as 128,256. [default: float codewords]")
+    ] = None,
     noise: o.Noise = "gaussian",
-    samples: Annotated[int | None, Option("--samples", "-n", help="[default: a whole file, or 2000]")] = None,
+    samples: Annotated[int | None, Option("--samples", "-n", help="Users. [default: a whole file, or 2000]")] = None,
     seed: o.Seed = 0,
     denoisers: Annotated[bool, Option("--denoisers", help="Also score each model's denoiser alone.")] = False,
     rate: Annotated[bool, Option("--rate", help="Also score the downlink rate.")] = False,
@@ -33,20 +37,11 @@ def evaluate(
     latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
     network: o.Network = None,
-    array: o.Array = None,
     combination: o.Combination = None,
-    key: o.Key = None,
-    axes: o.Axes = None,
-    delay_rows: o.DelayRows = None,
     force: o.Force = False,
+    **reading: Any,
 ) -> None:
     """Score models over CNRs and budgets, all on the same noise."""
-    options = {name: value for name, value in locals().items() if name not in ("json", "csv", "latex", "plot", "force")}
-    options |= {
-        "bits": o.numbers(bits, int, "--bits"),
-        "array": o.numbers(array, int, "--array"),
-        "models": models or (),
-    }
     from ancinet.core.atomic import check_output, write_bytes
     from ancinet.evaluation import tables
 
@@ -57,12 +52,30 @@ def evaluate(
 
         figures.check_figure_path(plot, force)
     with progress_bar("scoring") as update:
-        scores = ancinet.evaluate(**options, on_progress=update)
+        scores = ancinet.evaluate(
+            models or (),
+            data,
+            cnr=cnr,
+            bits=o.numbers(bits, int, "--bits"),
+            noise=noise,
+            samples=samples,
+            seed=seed,
+            denoisers=denoisers,
+            rate=rate,
+            precoders=precoders,
+            noisy=noisy,
+            recovered=recovered,
+            full_band=full_band,
+            network=network,
+            combination=combination,
+            on_progress=update,
+            **reading,
+        )
     if json:
         print(tables.as_json(scores))
     else:
         print_table(tables.readable_table(scores))
-        print(f"{scores[0].samples} samples; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
+        print(f"{scores[0].samples} users; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
     if csv:
         write_bytes(csv, tables.full_table(scores).csv().encode(), force)
     if latex:
@@ -90,6 +103,7 @@ def demo(
         print("ancinet demo --paths adds the path codec, which needs far fewer bits")
 
 
+@o.offers(ReadOptions)
 def reproduce(
     output: o.Folder,
     budget: Annotated[str, Option(help="smoke (two minutes), default (under an hour) or paper.")] = "default",
@@ -98,16 +112,13 @@ def reproduce(
     test: Annotated[str | None, Option(help="Test channels; needed with a training file.")] = None,
     network: Annotated[str | None, Option(help="Add your own network, as module:Class, to the comparison.")] = None,
     seed: o.Seed = 0,
-    key: o.Key = None,
-    axes: o.Axes = None,
-    delay_rows: o.DelayRows = None,
     force: Annotated[bool, Option("--force", help="Start again in a folder that other settings filled.")] = False,
+    **reading: Any,
 ) -> None:
     """Make the paper's figures and tables, and more, as one report. Run it again to resume."""
     from ancinet.reproduction.run import reproduce
     from ancinet.reproduction.study import Settings
 
+    settings = Settings(budget, train, val, test, network, seed, ReadOptions(**reading))
     with progress_bar("reproducing") as update:
-        print(
-            reproduce(output, Settings(budget, train, val, test, network, seed, key, axes, delay_rows), force, update)
-        )
+        print(reproduce(output, settings, force, update))

@@ -1,25 +1,35 @@
 """The interface that every codec shares."""
 
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import chain
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.bitstream.reports import Feedback, payload_bytes
-from ancinet.core.archive import digest
-from ancinet.core.arrays import Channels, Shape, Tensors, as_channels, chunk_rows, describe_shape
+from ancinet.bitstream.reports import MAX_BITS, Payload, Reports, payload_bytes, untrimmed
+from ancinet.codecs.options import NoOptions
+from ancinet.codecs.site import Site, Suitability
+from ancinet.core.archive import digest, write_archive
+from ancinet.core.arrays import Shape, Tensors, chunk_rows, collect, describe_shape
 from ancinet.core.atomic import PathLike
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, whole_number
+from ancinet.core.options import flag, given, takes
 from ancinet.core.threads import spans
-from ancinet.sources.base import Source
-from ancinet.sources.files.reader import Reading
-from ancinet.sources.scenarios import scenario
+from ancinet.csi.data import Csi, as_csi
+from ancinet.csi.link import Link
+from ancinet.csi.precoders import precoder_link
+from ancinet.csi.tasks import ChannelTask, PrecoderTask, Task
+from ancinet.sources.files.reader import open_channels
+from ancinet.sources.files.writer import arranged_like
+from ancinet.sources.options import ReadOptions
+from ancinet.sources.pairs import Pairs
 
-MAX_BITS = 2**16
+WATCHED_USERS = 16  # of the first input on each link, which `encode` decodes again to see whether the model suits
+
+State = Any  # what one end carries from a user's report to the next. It is None at first
 
 
 @dataclass(frozen=True)
@@ -30,160 +40,244 @@ class Cost:
     multiply_adds: int | None
 
 
-@dataclass(frozen=True)
-class Examples:
-    """What a codec is fitted to: inputs, and what each should come back as if that is known."""
-
-    noisy: Channels
-    clean: Channels | None
-
-
 class Codec(ABC):
-    """Turns noisy samples of one shape into feedback, and feedback into clean samples.
+    """Turns noisy reports into feedback, and feedback into clean reports.
 
-    A subclass implements the underscored methods, on input that is already checked.
+    A codec without memory implements `encode_reports` and `decode_reports`; one with memory overrides `encode_step` and
+    `decode_step`. All four get input that is already checked.
     """
 
     name: str
-    task = "channel"  # or "precoder": it sets what the samples are, and how they are scored
+    task = "channel"  # or "precoder": it sets what is recovered, and how that is scored
+    Options: ClassVar[type] = NoOptions  # a dataclass of its training options
+    unused_pair_options: ClassVar[tuple[str, ...]] = ()  # those of `PairOptions` that would not change its fit
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
     trims_payloads = False  # whether, without a budget, it sends only what is worth sending
     codeword_size: int | None = None
 
     def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.record: dict[str, Any] = {}  # how it was trained
+        self.shape = shape  # of the samples that it was made for
+        self.site = Site()
+        self.record: dict[str, Any] = {}  # how it was trained; inference never reads this
+        self._watched: set[Link] = set()
 
-    def encode(self, noisy: Any, bits: int | None = None) -> Feedback:
-        """Compress `noisy`, complex [sample, delay, angle], to codewords or to at most `bits` bits a sample."""
-        samples, trimmed, bits = self.check(noisy), self.trims_payloads and bits is None, self.payload_bits(bits)
-        rows = self._in_chunks(lambda some: self._encode(some, bits), samples)
-        return Feedback(rows, self.decoder_digest, bits, trimmed=trimmed)
+    @classmethod
+    def fit(cls, pairs: Pairs, options: Any) -> Self:
+        """A codec that is trained on `pairs`, with its own `Options`."""
+        raise AncinetError(f"{cls.name} needs no training: use it as a model's name")
 
-    def decode(self, feedback: Feedback | Sequence[bytes] | bytes, bits: int | None = None) -> Channels:
-        """Recover complex [sample, delay, angle] in the sender's units. Bare payloads need the `bits` they had."""
-        if not isinstance(feedback, Feedback):
-            feedback = self._from_payloads([feedback] if isinstance(feedback, bytes) else feedback, bits)
-        self.check_feedback(feedback)
-        if not np.isfinite(feedback.rows).all():
-            raise AncinetError("the feedback holds a NaN or an infinite value")
-        return self._in_chunks(lambda rows: self._decode(rows, feedback.bits), feedback.rows)
+    @takes(ReadOptions)
+    def encode(self, noisy: Any, bits: int | None = None, **reading: Any) -> Reports:
+        """Compress `noisy` to float codewords, or to at most `bits` bits a report.
 
-    def denoise(self, noisy: Any) -> Channels:
-        """Estimate the clean channels without compressing them."""
-        return self._in_chunks(self._denoise, self.check(noisy))
+        It is a `Csi`, complex [sample, delay, angle] ([sample, subband, port] for precoders), or whatever array or file
+        the options below describe.
+        """
+        csi = self.take(noisy, **reading)
+        reports = self._encode_all(csi, bits)
+        if csi.link not in self._watched:
+            self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
+        return replace(reports, is_plain=not isinstance(noisy, Csi))
+
+    @takes(ReadOptions)
+    def decode(
+        self,
+        feedback: Reports | Iterable[bytes] | bytes,
+        bits: int | None = None,
+        *,
+        link: Link | None = None,
+        like: Any = None,
+        **reading: Any,
+    ) -> Any:
+        """Recover the reports in the sender's units: as a `Csi` if one was encoded, and otherwise as a plain array.
+
+        Bare payloads need the `bits` that they had and, unless they were of single samples of the model's shape, their
+        `link`. With `like`, an array or file that the options below describe, the result is arranged as that is.
+        """
+        options = ReadOptions(**reading)
+        for name in given(options) if like is None else ():
+            raise AncinetError(f"{flag(name)} describes what `like` names, and there is none")
+        if not isinstance(feedback, Reports):
+            feedback = self._from_payloads(feedback, bits, link)
+        elif bits not in (None, feedback.bits) and self.payload_bits(bits, feedback.link) != feedback.bits:
+            raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
+        elif link not in (None, feedback.link):
+            raise AncinetError("this feedback was made on another link")
+        csi = self.recover(feedback)
+        if like is not None:
+            template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
+            return arranged_like(csi, template)
+        return csi.plain if feedback.is_plain else csi
+
+    @takes(ReadOptions)
+    def denoise(self, noisy: Any, **reading: Any) -> Any:
+        """Estimate the clean channels over the whole band, without compressing them. They come back as they came."""
+        if not self.can_denoise:
+            raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
+        csi = self.take(noisy, **reading)
+        denoised = _in_chunks(self.denoise_reports, csi, csi.link)
+        if isinstance(noisy, Csi):
+            return denoised
+        if reading.get("axes"):
+            return arranged_like(denoised, open_channels(noisy, ReadOptions(**reading), is_template=True))
+        return denoised.plain
+
+    def suitability(self, noisy: Any, bits: int | None = None) -> Suitability | None:
+        """How far this model's reconstruction of `noisy` is from it, and from training. None if it is all zeros."""
+        csi = self.take(noisy)
+        self._watched.add(csi.link)
+        return self._suitability(csi, self._encode_all(csi, bits))
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write a model file."""
-        from ancinet.codecs.model_file import save_model
+        settings, tensors = self.state()
+        content = {"codec": self.name, "shape": self.shape, "settings": settings, "site": self.site.as_dict()}
+        write_archive(path, "model", content | {"record": self.record}, tensors, force)
 
-        save_model(self, path, force)
+    def take(self, data: Any, **reading: Any) -> Csi:
+        """`data` as what this codec codes: for a precoder codec, the precoders of channels."""
+        options = ReadOptions(**reading)
+        wants_precoders = self.task == "precoder"
+        self.check_rows(options.delay_rows)
+        if isinstance(data, Csi):
+            for name in given(options):
+                raise AncinetError(f"{flag(name)} describes a file or an array, and a Csi knows its link")
+        if given(options) or isinstance(data, str) or hasattr(data, "__fspath__"):
+            csi = open_channels(data, options, precoders=wants_precoders).read_all()
+        else:
+            csi = as_csi(data, wants_precoders)
+        link = self.coded_link(csi.link)
+        if wants_precoders and not csi.link.holds_precoders:
+            csi = _in_chunks(self.task_on(link).target, csi, csi.link)
+        return csi if link == csi.link else csi.holding(csi.stored, link)
 
-    def reading(self, options: Reading) -> Reading:
-        """The user's `options` for reading a file, with what this model expects of it."""
-        profile = self.record.get("delay_profile")
-        if self.task == "precoder":
-            return replace(options, precoders=True)
-        return replace(options, model_rows=self.shape[0], model_profile=None if profile is None else np.array(profile))
+    def task_on(self, link: Link) -> Task:
+        if self.task == "channel":
+            return ChannelTask()
+        return PrecoderTask(link.shape[0] if link.holds_precoders else self.shape[0])
 
-    def scenario(self) -> Any:
-        """The scenario that this model was trained on, if it was one."""
-        settings: dict[str, Any] = self.record.get("scenario") or {}
-        settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
-        return scenario(**settings) if settings else None
+    def coded_link(self, link: Link, source: str = "the input") -> Link:
+        """The link of what this codec sends of data on `link`. It refuses one that it does not take."""
+        if link.holds_precoders and self.task == "channel":
+            raise AncinetError(f"{source} holds precoders, but this {self.name} model takes channels")
+        if self.task == "precoder" and not link.holds_precoders:
+            link = precoder_link(link, self.shape[0])
+        return self.accept(link, source)
 
-    def for_source(self, source: Source, as_precoders: bool = False) -> "Codec":
-        """This codec, once it is known to take the samples of `source`. A codebook takes on their shape."""
-        rows, columns = source.shape
-        if source.holds_precoders and self.task != "precoder":
-            raise AncinetError(f"{source.name} holds precoders, but this {self.name} model takes channels")
-        if not source.holds_precoders and (self.task == "precoder" or (as_precoders and rows > self.shape[0])):
-            rows = self.shape[0]
-        self.check_shape((rows, columns), source.name)
-        return self
+    def accept(self, link: Link, source: str) -> Link:
+        """`link`, with whatever this codec assumes of it filled in. It refuses one that it does not take."""
+        if link.shape != self.shape:
+            raise self.wrong_shape(link, source)
+        return link
 
-    def for_feedback(self, feedback: Feedback) -> "Codec":
-        """This codec, once it is known to be the one that `feedback` names."""
-        self.check_feedback(feedback)
-        return self
+    def wrong_shape(self, link: Link, source: str) -> AncinetError:
+        axes = "delay × angle" if self.task == "channel" else "subband × port"
+        ours, theirs = describe_shape(self.shape), describe_shape(link.shape)
+        return AncinetError(f"the model takes samples of {ours} ({axes}), but {source} has {theirs}")
 
-    def check(self, values: Any) -> Channels:
-        samples = as_channels(values)
-        self.check_shape(samples.shape[1:], "the input")
-        return samples
+    def check_rows(self, delay_rows: int | None) -> None:
+        """Nothing is cut before it is coded or scored, so `--delay-rows` can only repeat the model's own."""
+        if delay_rows is not None and (self.task != "channel" or delay_rows != self.shape[0]):
+            raise AncinetError(f"this {self.name} model does not keep {delay_rows} delay rows: leave out --delay-rows")
 
-    def check_shape(self, shape: tuple[int, ...], source: str) -> None:
-        if tuple(shape) != self.shape:
-            axes = "delay × angle" if self.task == "channel" else "subband × port"
+    def least_bits(self, link: Link) -> int:
+        """The smallest budget that works for a report on `link`."""
+        return self.min_bits
+
+    def usual_bits(self, link: Link) -> int | None:
+        """The length of a report on `link` when no budget is given, or None for float codewords."""
+        return self.default_bits
+
+    def payload_bits(self, bits: int | None, link: Link | None = None) -> int | None:
+        """The length of the payloads that a budget of `bits` gives, on a link that this codec accepted."""
+        link = link or self.bare_link()
+        if bits is None:
+            return self.usual_bits(link)
+        bits = whole_number(bits, "the bits of a report", 0, MAX_BITS)
+        if bits < (least := self.least_bits(link)):
+            raise AncinetError(f"{bits} bits are too few for {self.name}: the least that works is {least}")
+        return bits
+
+    def bare_link(self) -> Link:
+        """That of a plain array of the model's shape."""
+        return self.accept(Link.bare(self.shape, self.task == "precoder"), "the model")
+
+    def empty_reports(self, link: Link, bits: int | None) -> Reports:
+        """The form of what a budget of `bits` gives on `link`, with no users."""
+        length = self.payload_bits(bits, link)
+        if length is None:
+            side_floats = self.side_floats(link)
+            rows = np.empty((0, 1, side_floats + link.receivers * ((self.codeword_size or 0) + 1)), np.float32)
+            return Reports(rows, self.decoder_digest, None, link, side_floats=side_floats)
+        rows = np.empty((0, 1, payload_bytes(length)), np.uint8)
+        return Reports(rows, self.decoder_digest, length, link, trimmed=self.trims_payloads and bits is None)
+
+    def side_floats(self, link: Link) -> int:
+        """How many numbers come before a report's float codewords."""
+        return 0
+
+    def checked(self, reports: Reports) -> Reports:
+        """`reports` with their link, once they are known to be for this decoder."""
+        if reports.decoder != self.decoder_digest:
             raise AncinetError(
-                f"the model takes samples of {describe_shape(self.shape)} ({axes}), "
-                f"but {source} has {describe_shape(shape)}"
-            )
-
-    def check_feedback(self, feedback: Feedback) -> None:
-        if feedback.decoder != self.decoder_digest:
-            raise AncinetError(
-                f"this feedback was made for another model: it names decoder {feedback.decoder[:12]}, "
+                f"this feedback was made for another model: it names decoder {reports.decoder[:12]}, "
                 f"and this one is {self.decoder_digest[:12]}"
             )
-        bits = self.payload_bits(feedback.bits)
-        width = (self.codeword_size or 0) + 1 if bits is None else payload_bytes(bits)
-        if feedback.rows.shape[1:] != (width,) or feedback.rows.dtype != (np.float32 if bits is None else np.uint8):
-            raise AncinetError(
-                f"this model's feedback has rows of {width}, not {feedback.rows.dtype} {feedback.rows.shape}"
-            )
+        link = self.coded_link(reports.link, "the feedback") if reports.link else self.bare_link()
+        form = self.empty_reports(link, reports.bits)
+        if (form.bits, form.rows.shape[2], form.rows.dtype) != (
+            reports.bits,
+            reports.rows.shape[2],
+            reports.rows.dtype,
+        ):
+            raise AncinetError(f"this model's feedback has rows of {form.rows.shape[2]}, not {reports.rows.shape[2]}")
+        if not np.isfinite(reports.rows).all():
+            raise AncinetError("the feedback holds a NaN or an infinite value")
+        return replace(reports, link=link)
 
-    def payload_bits(self, bits: int | None) -> int | None:
-        """The length of the payloads that a budget of `bits` gives."""
-        if bits is None:
-            return self.default_bits
-        if bits < self.min_bits:
-            raise AncinetError(f"{bits} bits are too few for {self.name}: the least that works is {self.min_bits}")
-        if bits > MAX_BITS:
-            raise AncinetError(f"{bits} bits a sample are over the limit of {MAX_BITS}")
-        return operator.index(bits)
+    def recover(self, reports: Reports) -> Csi:
+        """`decode`, always as a `Csi`."""
+        reports = self.checked(reports)
+        assert reports.link is not None
+        return _in_chunks(lambda some: Csi.join(list(_in_turn(self.decode_step, some)), axis=1), reports, reports.link)
+
+    def encode_step(self, csi: Csi, bits: int | None, state: State = None) -> tuple[Reports, State]:
+        """Code every user's report at one time, and hand back the handsets' state for the next."""
+        form = self.empty_reports(csi.link, bits)
+        return replace(form, rows=self.encode_reports(csi, form.bits)[:, None]), state
+
+    def decode_step(self, reports: Reports, state: State = None) -> tuple[Csi, State]:
+        """Recover every user's report at one time, and hand back the base station's state for the next."""
+        return self.decode_reports(reports.rows[:, 0], reports.bits, reports.link or self.bare_link()), state
+
+    def encode_reports(self, csi: Csi, bits: int | None) -> np.ndarray:
+        """The rows [user, width] of reports at one time."""
+        raise NotImplementedError
+
+    def decode_reports(self, rows: np.ndarray, bits: int | None, link: Link) -> Csi:
+        """Undo `encode_reports`."""
+        raise NotImplementedError
+
+    def denoise_reports(self, noisy: Csi) -> Csi:
+        raise NotImplementedError
+
+    @property
+    def can_denoise(self) -> bool:
+        return False
+
+    def size_advice(self, inputs: Csi, recovered: Csi) -> str | None:
+        """What to train instead, if the model's size is what limits this reconstruction."""
+        return None
 
     @cached_property
     def decoder_digest(self) -> str:
         """Identifies all that decoding depends on, and nothing else."""
         tensors = {name: t for name, t in self.state()[1].items() if not name.startswith(("encoder.", "denoiser."))}
-        return digest([self.shape, self._decoder_settings()], tensors)
+        return digest([self.shape, self.decoder_settings()], tensors)
 
-    @property
-    def can_denoise(self) -> bool:
-        return type(self)._denoise is not Codec._denoise
-
-    def _from_payloads(self, payloads: Sequence[bytes], bits: int | None) -> Feedback:
-        if self.trims_payloads and bits is None:
-            payloads = [bytes(each).ljust(payload_bytes(self.default_bits or 0), b"\0") for each in payloads]
-        bits = self.payload_bits(bits)
-        if bits is None or not all(isinstance(each, bytes) and len(each) == payload_bytes(bits) for each in payloads):
-            raise AncinetError("decode takes Feedback, or payloads of ⌈bits / 8⌉ bytes together with their `bits`")
-        rows = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), payload_bytes(bits))
-        return Feedback(rows.copy(), self.decoder_digest, bits)
-
-    def _in_chunks(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-        """`function(rows)`, with little memory beyond the result's own."""
-        size = chunk_rows(self.shape)
-        first = function(rows[:size])
-        result = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for span in spans(len(rows), size):
-            result[span] = function(rows[span]) if span.start else first
-        return result
-
-    def _decoder_settings(self) -> Any:
+    def decoder_settings(self) -> Any:
         return [self.name, self.state()[0]]
-
-    def _denoise(self, noisy: Channels) -> Channels:
-        raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
-
-    @abstractmethod
-    def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:
-        """The rows of the feedback."""
-
-    @abstractmethod
-    def _decode(self, rows: np.ndarray, bits: int | None) -> Channels: ...
 
     @abstractmethod
     def costs(self) -> tuple[Cost, Cost]:
@@ -195,4 +289,69 @@ class Codec(ABC):
 
     @classmethod
     @abstractmethod
-    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self: ...
+    def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
+        """Undo `state`."""
+
+    def _encode_all(self, csi: Csi, bits: int | None) -> Reports:
+        def encode(users: Csi) -> Reports:
+            return Reports.join(list(_in_turn(lambda now, state: self.encode_step(now, bits, state), users)), axis=1)
+
+        return Reports.join([encode(csi[span]) for span in _user_spans(csi, csi.link)])
+
+    def _watch(self, csi: Csi, reports: Reports) -> None:
+        if self.site.errors_db or self.shape != csi.link.shape:
+            found = self._suitability(csi, reports)
+            if found:
+                found.warn(self.name)
+        self._watched.add(csi.link)
+
+    def _suitability(self, csi: Csi, reports: Reports) -> Suitability | None:
+        if not csi.energies().any():
+            return None
+        recovered = self.recover(reports)
+        expected = self.site.expected_db(reports.bits and reports.bits / csi.link.receivers)
+        found = Suitability.measure(self.task_on(csi.link), csi, recovered, expected)
+        return replace(found, advice=self.size_advice(csi, recovered))
+
+    def _from_payloads(self, payloads: Any, bits: int | None, link: Link | None) -> Reports:
+        is_one = isinstance(payloads, bytes | bytearray | memoryview)
+        payloads = [payloads] if is_one else list(payloads) if isinstance(payloads, Iterable) else [payloads]
+        if not all(isinstance(each, bytes | bytearray | memoryview) for each in payloads):
+            raise AncinetError("decode takes feedback, one payload as bytes, or a list of payloads")
+        is_plain = link is None
+        for known in (each for each in payloads if isinstance(each, Payload)):
+            link = link or known.link
+            bits = known.bits if bits is None else bits
+            if self.payload_bits(bits, known.link) != (known.bits or self.payload_bits(None, known.link)):
+                raise AncinetError(f"a payload was made with {known.bits or 'no budget of'} bits, not {bits}")
+            if known.link and link and self.coded_link(link) != known.link:
+                raise AncinetError("these payloads were not all made on this link")
+        if bits is None and not self.trims_payloads and self.default_bits is None:
+            raise AncinetError("bare payloads need the `bits` that they were made with")
+        form = self.empty_reports(self.coded_link(link) if link else self.bare_link(), bits)
+        width = form.rows.shape[2]
+        contents = [untrimmed(bytes(each), width) if form.trimmed else bytes(each) for each in payloads]
+        if not all(content is not None and len(content) == width for content in contents):
+            raise AncinetError("bare payloads have ⌈bits / 8⌉ bytes each, and need the `bits` that they were made with")
+        rows = np.frombuffer(bytearray().join(filter(None, contents)), np.uint8).reshape(len(contents), 1, width)
+        return replace(form, rows=rows, is_plain=is_plain)
+
+
+def _in_turn(step: Callable[[Any, State], tuple[Any, State]], sequence: Csi | Reports) -> Iterator[Any]:
+    """The results of `step` at each time, with its state carried from one to the next."""
+    state = None
+    for time in range(sequence.steps):
+        result, state = step(sequence.at(time), state)
+        yield result
+
+
+def _user_spans(users: Csi | Reports, link: Link) -> list[slice]:
+    return spans(len(users), chunk_rows((users.steps, link.entries))) or [slice(0, 0)]
+
+
+def _in_chunks(function: Callable[[Any], Csi], users: Csi | Reports, link: Link) -> Csi:
+    """`function(users)`, with little memory beyond the result's own."""
+    first_span, *other_spans = _user_spans(users, link)
+    first = function(users[first_span])
+    others = (first.aligned(function(users[span])) for span in other_spans)
+    return first.holding(collect(chain([first.stored], others), len(users)))

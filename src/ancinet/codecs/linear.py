@@ -6,11 +6,17 @@ import numpy as np
 
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
-from ancinet.codecs.base import Cost, Examples
+from ancinet.codecs.base import Cost
+from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.subspace import principal_components, wiener_coefficients
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
+from ancinet.sources.images import ImagePairs, Images
+
+
+def examples_wanted(shape: Shape) -> int:
+    return min(16_000, 2**25 // (shape[0] * shape[1]))
 
 
 class KltCodec(VectorCodec):
@@ -19,20 +25,22 @@ class KltCodec(VectorCodec):
 
     def __init__(self, shape: Shape, size: int, components: np.ndarray, shares: np.ndarray) -> None:
         super().__init__(shape)
-        self.codeword_size, self.shares = size, shares
+        self.codeword_size = size
         self.components = components.reshape((size + 1) // 2, shape[0] * shape[1])
-
-    @staticmethod
-    def examples_wanted(shape: Shape) -> int:
-        return min(16_000, 2**25 // (shape[0] * shape[1]))
+        self.shares = shares.reshape(len(self.components))
 
     @classmethod
-    def fit(cls, examples: Examples, size: int, rng: np.random.Generator, least_share: float = 0) -> Self:
+    def fit_images(cls, images: Images, options: RatioOptions) -> Self:
+        size = options.codeword_size(images.shape)
+        return cls.of_examples(images.examples(examples_wanted(images.shape)), size, images.pairs.rng)
+
+    @classmethod
+    def of_examples(cls, examples: ImagePairs, size: int, rng: np.random.Generator, least_share: float = 0) -> Self:
         """Components with under `least_share` of the energy are left out, which shortens the codeword."""
-        shape = examples.noisy.shape[1], examples.noisy.shape[2]
+        _, rows, columns = examples.noisy.shape
         components, shares = principal_components(examples, (size + 1) // 2, rng)
         kept = max(1, int((shares >= least_share).sum()))
-        codec = cls(shape, min(size, 2 * kept), components[:kept], shares[:kept])
+        codec = cls((rows, columns), min(size, 2 * kept), components[:kept], shares[:kept])
         scaled = scaling.divide(examples.noisy, scaling.peak_scales(examples.noisy))
         codec.quantiser = Quantiser.fit(codec.compress(scaled), rng)
         return codec
@@ -44,8 +52,8 @@ class KltCodec(VectorCodec):
         coefficients = np.pad(codewords, ((0, 0), (0, self.codeword_size % 2))).view(np.complex64)
         return (coefficients @ self.components).reshape(len(codewords), *self.shape)
 
-    def _denoise(self, noisy: Channels) -> Channels:
-        return self._decode(self._encode(noisy, None), None)
+    def denoise_images(self, noisy: Channels) -> Channels:
+        return self.decode_images(self.encode_images(noisy, None), None)
 
     def costs(self) -> tuple[Cost, Cost]:
         half = Cost(2 * self.components.size, 4 * self.components.size)

@@ -1,24 +1,22 @@
-"""Save and load codecs, shipped ones by name."""
+"""Load codecs from model files of any version, shipped ones by name."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ancinet.codecs.base import Codec
-from ancinet.codecs.registry import CUSTOM, NETWORKS, codec_class
-from ancinet.core.archive import read_archive, write_archive
-from ancinet.core.arrays import MAX_ENTRIES
+from ancinet.codecs.registry import codec_class, is_network
+from ancinet.codecs.site import Site
+from ancinet.core.archive import read_archive
+from ancinet.core.arrays import MAX_ENTRIES, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
+from ancinet.csi.link import Link, Panel
 from ancinet.pretrained import shipped_models
 
 CODEBOOK = "etype2"  # a model's name that needs no file
 Model = Codec | PathLike
-
-
-def save_model(codec: Codec, path: PathLike, force: bool) -> None:
-    settings, tensors = codec.state()
-    content = {"codec": codec.name, "shape": codec.shape, "settings": settings, "record": codec.record}
-    write_archive(path, "model", content, tensors, force)
 
 
 def model_path(model: PathLike) -> Path:
@@ -31,23 +29,58 @@ def model_path(model: PathLike) -> Path:
     return Path(model)
 
 
+def read_model(model: PathLike) -> tuple[dict[str, Any], Tensors]:
+    """A model file's header, as the newest version has it, and its tensors."""
+    header, tensors = read_archive(model_path(model), "model")
+    with blame(f"{model} is not a valid model"):
+        return (_from_version_1(header) if header["version"] == 1 else header), tensors
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept in its record what inference depends on."""
+    record = dict(header["record"])
+    settings = dict(header["settings"])
+    if is_network(header["codec"]):
+        settings["denoises"] = record.pop("denoises", True)
+        settings["white_noise"] = record.pop("white_noise", False)
+    score = record.get("validation_nmse_db")
+    is_known = score is not None and "--noisy-only" not in record.get("command", "")
+    errors_db = ((None, score),) if is_known else ()
+    site = Site(delay_profile=record.pop("delay_profile", None), errors_db=errors_db)  # type: ignore[arg-type]
+    return header | {"settings": settings, "site": site.as_dict(), "record": record}
+
+
 def load(model: Model, network: Any = None, *, array: Any = None, combination: int | None = None) -> Codec:
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
-    `array` (N1, N2, 2) and `combination` are settings of etype2.
+    `array` (N1, N2, P) is the panel of plain arrays for etype2; another model refuses one that it was not made for.
+    `combination` fixes etype2's.
     """
-    if isinstance(model, Codec):
-        return model
     if model == CODEBOOK:
         return codec_class(CODEBOOK)(array=array, combination=combination)
-    header, tensors = read_archive(model_path(model), "model")
+    if combination is not None:
+        raise AncinetError(f"--combination is a setting of {CODEBOOK} alone")
+    codec = model if isinstance(model, Codec) else _from_file(model, network)
+    if array is not None:
+        codec.accept(Link(Panel.parse(array), codec.bare_link().band, 1, None, codec.task == "precoder"), "--array")
+    return codec
+
+
+def _from_file(model: PathLike, network: Any) -> Codec:
+    header, tensors = read_model(model)
     with blame(f"{model} is not a valid model"):
         rows, columns = header["shape"]
         if min(rows, columns) < 1 or rows * columns > MAX_ENTRIES:
-            raise AncinetError(f"{model} is not a valid model: it claims samples of {rows}×{columns}")
+            raise ValueError(f"it claims samples of {rows}×{columns}")
         name = header["codec"]
-        extra = {"network": network} if name == CUSTOM or name in NETWORKS else {}
+        extra = {"network": network} if is_network(name) else {}
         codec = codec_class(name).from_state(name, (rows, columns), header["settings"], tensors, **extra)
+        codec.site = Site.from_dict(header["site"])
         codec.record = dict(header["record"])
+        profile = codec.site.delay_profile
+        if profile is not None and not (
+            len(profile) == rows and np.all((np.array(profile) >= 0) & np.isfinite(profile))
+        ):
+            raise ValueError("its delay profile does not fit its rows")
     return codec

@@ -3,7 +3,7 @@
 import sys
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from ancinet.backends.cpu.runner import Runner
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.codecs.base import Cost
+from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.registry import CUSTOM, NETWORKS
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core.archive import prefixed, under
@@ -21,9 +22,11 @@ from ancinet.core.errors import AncinetError, blame
 from ancinet.csi.noise import estimate_noise_power
 from ancinet.networks.cost import count_multiply_adds, count_parameters
 from ancinet.networks.layers import Autoencoder, Foreign
+from ancinet.sources.pairs import Pairs
 
 # The noise estimate scatters by a tenth, and must not hold back a denoiser that is right.
 NOISE_MARGIN = 1.25
+TRAINER = "ancinet.training.neural:train_network"  # it loads only when it is used, as codecs do
 
 
 def network_class(network: Any) -> Any:
@@ -56,13 +59,24 @@ def build_network(name: str, shape: Shape, size: int, network: Any = None) -> Au
 class NeuralCodec(VectorCodec):
     """`network` holds the plain modules; encoding and decoding run tuned copies of them."""
 
+    Options: ClassVar[type] = NeuralOptions
+
     def __init__(self, name: str, shape: Shape, size: int, network: Autoencoder, class_name: str | None = None) -> None:
         super().__init__(shape)
-        self.name, self.codeword_size, self.class_name = name, size, class_name
+        self.name = name
+        self.codeword_size = size
+        self.class_name = class_name  # of the user's own network
+        self.denoises = True  # trained end to end, the first module's output need not look like a channel
+        self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
         self.network = network.cpu().eval()
         # Models hold what their files hold, so that one scores the same before and after it is saved.
         self.network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
+
+    @classmethod
+    def fit(cls, pairs: Pairs, options: NeuralOptions, run: Any = None) -> Self:
+        """`run` is a `training.checkpoint.Run`, for checkpoints and progress."""
+        return resolve_name(TRAINER)(pairs, options, run)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
@@ -88,15 +102,13 @@ class NeuralCodec(VectorCodec):
 
     @property
     def can_denoise(self) -> bool:
-        return self.network.denoiser is not None and self.record.get("denoises", True)
+        return self.network.denoiser is not None and self.denoises
 
-    def _denoise(self, noisy: Channels) -> Channels:
-        if not self.can_denoise:
-            return super()._denoise(noisy)
+    def denoise_images(self, noisy: Channels) -> Channels:
         scales = scaling.peak_scales(noisy)
         scaled = scaling.divide(noisy, scales)
         correction = self._denoiser(scaled) - scaled
-        if self.record.get("white_noise", False):
+        if self.white_noise:
             # A correction larger than the noise is mostly the network's own error, so it is shrunk.
             noise = NOISE_MARGIN * estimate_noise_power(scaled) * self.shape[0] * self.shape[1]
             trust = np.minimum(1, noise / np.maximum(energies(correction), 1e-30)) ** 2
@@ -104,22 +116,24 @@ class NeuralCodec(VectorCodec):
         return scaling.multiply(scaled + correction, scales)
 
     def costs(self) -> tuple[Cost, Cost]:
-        halves = (self.network.handset, (2, *self.shape)), (self.network.decoder, (self.codeword_size,))
-        handset, station = (Cost(count_parameters(half), count_multiply_adds(half, shape)) for half, shape in halves)
-        return handset, station
+        def cost(half: nn.Module, input_shape: tuple[int, ...]) -> Cost:
+            return Cost(count_parameters(half), count_multiply_adds(half, input_shape))
+
+        return cost(self.network.handset, (2, *self.shape)), cost(self.network.decoder, (self.codeword_size,))
 
     def _weights(self) -> Tensors:
         weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
         halves = {name for name, w in weights.items() if w.ndim > 1 and w.dtype.kind == "f" and np.abs(w).max() < 6e4}
         return {name: weight.astype(np.float16) if name in halves else weight for name, weight in weights.items()}
 
-    def _decoder_settings(self) -> Any:
+    def decoder_settings(self) -> Any:
         return [self.decoder_name]
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        settings = {"size": self.codeword_size, "decoder": self.decoder_name} | (
-            {"class": self.class_name} if self.class_name else {}
-        )
+        settings = {"size": self.codeword_size, "decoder": self.decoder_name}
+        settings |= {"denoises": self.denoises, "white_noise": self.white_noise}
+        if self.class_name:
+            settings["class"] = self.class_name
         return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
 
     @classmethod
@@ -140,5 +154,8 @@ class NeuralCodec(VectorCodec):
         weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
         built.load_state_dict(weights)
         codec = cls(name, shape, quantiser.size, built, settings.get("class"))
-        codec.quantiser, codec.decoder_name = quantiser, settings["decoder"]
+        codec.quantiser = quantiser
+        codec.decoder_name = settings["decoder"]
+        codec.denoises = bool(settings["denoises"])
+        codec.white_noise = bool(settings["white_noise"])
         return codec

@@ -3,9 +3,10 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from ancinet.core.errors import choose
+from ancinet.core.errors import AncinetError, choose
 
 CUSTOM = "custom"  # a network of the user's own
+ENTRY_POINTS = "ancinet.codecs"  # the group under which an installed package offers its codecs to the command
 
 NETWORKS = {
     "ancinet": "ancinet.networks.ancinet:AnciNet",
@@ -17,7 +18,7 @@ NETWORKS = {
     "crnet": "ancinet.networks.crnet:CRNet",
 }
 
-CODECS = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
+CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
     "klt": "ancinet.codecs.linear:KltCodec",
     "topk": "ancinet.codecs.topk:TopKCodec",
     "paths": "ancinet.codecs.paths:PathCodec",
@@ -26,5 +27,26 @@ CODECS = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec")
 }
 
 
+def register(codec: type) -> type:
+    """Add a subclass of `Codec` under its `name`, so that `train` and `load` know it. It serves as a decorator."""
+    name = getattr(codec, "name", None)
+    if not isinstance(name, str):
+        raise AncinetError("a codec needs a `name` to be registered under")
+    if isinstance(CODECS.get(name), str):
+        raise AncinetError(f"{name} is one of the package's own codecs: choose another name")
+    CODECS[name] = codec
+    return codec
+
+
 def codec_class(name: str) -> Any:
-    return resolve_name(choose(CODECS, name, "codec"))
+    if name not in CODECS:
+        from importlib.metadata import entry_points  # slow, so only for a name that is not ours
+
+        for offered in entry_points(group=ENTRY_POINTS, name=name):
+            register(offered.load())
+    found = choose(CODECS, name, "codec")
+    return resolve_name(found) if isinstance(found, str) else found
+
+
+def is_network(name: str) -> bool:
+    return name in NETWORKS or name == CUSTOM

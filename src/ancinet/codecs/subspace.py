@@ -3,14 +3,14 @@
 import numpy as np
 
 from ancinet.bitstream import scaling
-from ancinet.codecs.base import Examples
 from ancinet.core.arrays import Channels, energies
 from ancinet.csi.noise import estimate_noise_power
+from ancinet.sources.images import ImagePairs
 
 
-def principal_components(examples: Examples, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def principal_components(examples: ImagePairs, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal rows [count, entry], strongest first, and the mean share of a sample's energy along each."""
-    channels = examples.noisy if examples.clean is None else examples.clean
+    channels = examples.best
     unit = scaling.divide(channels, np.sqrt(energies(channels)))
     rows = unit.reshape(len(unit), -1)
     # Subspace iteration costs time in proportion to the entries, where a full decomposition takes their cube.
@@ -19,7 +19,8 @@ def principal_components(examples: Examples, count: int, rng: np.random.Generato
         basis = np.linalg.qr((np.conj(rows @ basis).T @ rows).conj().T)[0]
     projected = rows @ basis
     shares, axes = np.linalg.eigh((projected.conj().T @ projected).astype(np.complex128) / len(rows))
-    shares, components = shares[::-1][:count], (basis @ axes[:, ::-1][:, :count]).conj().T
+    shares = shares[::-1][:count]
+    components = (basis @ axes[:, ::-1][:, :count]).conj().T
     if examples.clean is None:
         outside = (1 - shares.sum()) / (rows.shape[1] - count) if count < rows.shape[1] else shares[-1]
         noise = min(estimate_noise_power(unit[:1024]).mean(), outside)
@@ -29,7 +30,8 @@ def principal_components(examples: Examples, count: int, rng: np.random.Generato
 
 def wiener_coefficients(noisy: Channels, components: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Each sample's filtered coordinates. Its noise power is estimated from itself alone."""
-    entries, energy = components.shape[1], energies(noisy)
+    entries = components.shape[1]
+    energy = energies(noisy)
     coefficients = noisy.reshape(len(noisy), entries) @ components.conj().T
     noise = estimate_noise_power(noisy)
     if len(components) < entries:  # both estimates err upwards

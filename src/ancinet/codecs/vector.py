@@ -6,11 +6,11 @@ import numpy as np
 
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser, rounded_scales
-from ancinet.codecs.base import Codec
+from ancinet.codecs.image import ImageCodec
 from ancinet.core.arrays import Channels
 
 
-class VectorCodec(Codec):
+class VectorCodec(ImageCodec):
     codeword_size: int
     quantiser: Quantiser
     takes_any_scale = False  # then the codeword can make up for the rounding of the scale
@@ -23,13 +23,13 @@ class VectorCodec(Codec):
     def expand(self, codewords: np.ndarray) -> Channels:
         """Codewords to scaled samples."""
 
-    def _encode(self, noisy: Channels, bits: int | None) -> np.ndarray:
+    def encode_images(self, noisy: Channels, bits: int | None) -> np.ndarray:
         scales = scaling.peak_scales(noisy)
         if bits is not None and self.takes_any_scale:
             scales = rounded_scales(scales, bits)
         codewords = self.compress(scaling.divide(noisy, scales))
         return np.column_stack([codewords, scales]) if bits is None else self.quantiser.pack(codewords, scales, bits)
 
-    def _decode(self, rows: np.ndarray, bits: int | None) -> Channels:
+    def decode_images(self, rows: np.ndarray, bits: int | None) -> Channels:
         codewords, scales = (rows[:, :-1], rows[:, -1]) if bits is None else self.quantiser.unpack(rows, bits)
         return scaling.multiply(self.expand(np.ascontiguousarray(codewords)), scales)

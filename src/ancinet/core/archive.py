@@ -14,13 +14,13 @@ from ancinet.core.atomic import PathLike, write_bytes
 from ancinet.core.errors import AncinetError, blame
 
 METADATA_KEY = "ancinet"
-VERSIONS = {"model": 1, "checkpoint": 1}
+VERSION = 2  # of models and checkpoints; every earlier one is read too
 MAX_BYTES = 2**33
 
 
 def write_archive(path: PathLike, kind: str, content: dict[str, Any], tensors: Tensors, force: bool) -> None:
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    header = json.loads(json.dumps({"kind": kind, "version": VERSIONS[kind], **content}))
+    header = json.loads(json.dumps({"kind": kind, "version": VERSION, **content}))
     text = json.dumps({**header, "digest": digest(header, tensors)}, sort_keys=True)
     write_bytes(path, safetensors.numpy.save(tensors, {METADATA_KEY: text}), force)
 
@@ -35,9 +35,9 @@ def read_archive(path: PathLike, kind: str) -> tuple[dict[str, Any], Tensors]:
         header = json.loads(text)
         if header["kind"] != kind:
             raise AncinetError(f"{path} is not an ancinet {kind} file: it holds a {header['kind']!r}")
-        if header["version"] != VERSIONS[kind]:
+        if header["version"] not in range(1, VERSION + 1):
             raise AncinetError(
-                f"{path} has format version {header['version']!r}, and this release reads {VERSIONS[kind]}"
+                f"{path} has format version {header['version']!r}, and this release reads up to {VERSION}"
             )
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dictionary)
         if header.pop("digest") != digest(header, tensors):

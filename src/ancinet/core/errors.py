@@ -1,8 +1,10 @@
 """The one exception that stands for a mistake in the user's input."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from numbers import Real
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -16,6 +18,14 @@ def choose(options: Mapping[str, T], name: str, what: str) -> T:
     if name not in options:
         raise AncinetError(f"unknown {what} '{name}': choose from {', '.join(options)}")
     return options[name]
+
+
+def whole_number(value: Any, what: str, least: int, most: float = math.inf) -> int:
+    """`value` as an integer within its limits. A float such as 1e3 will do."""
+    if not (isinstance(value, Real) and least <= float(value) <= most and float(value).is_integer()):
+        limits = f"from {least:,} " + ("up" if most == math.inf else f"to {most:,}")
+        raise AncinetError(f"{what} must be a whole number {limits}, got {value!r}")
+    return int(float(value))
 
 
 @contextmanager

@@ -41,6 +41,24 @@ def gather(group: type[T], options: Mapping[str, Any]) -> T:
     return group(**{name: value for name, value in options.items() if name in names})
 
 
+def given(options: Any) -> dict[str, Any]:
+    """The fields of a dataclass of options that do not have their default."""
+    values = {field.name: (getattr(options, field.name), field.default) for field in fields(options)}
+    return {name: value for name, (value, default) in values.items() if not is_default(value, default)}
+
+
+def is_default(value: Any, default: Any) -> bool:
+    return value is None or (isinstance(value, str | int | float) and value == default)
+
+
+def refuse_together(options: Any, *clashes: tuple[str, str]) -> None:
+    """Refuse each pair of fields that are both given."""
+    names = given(options)
+    for first, second in clashes:
+        if first in names and second in names:
+            raise AncinetError(f"pass {flag(first)} or {flag(second)}, not both")
+
+
 def with_keywords(function: Callable[..., Any], extra: list[inspect.Parameter]) -> inspect.Signature:
     """The signature of `function`, with the parameters `extra` in place of its `**options`."""
     signature = inspect.signature(function)

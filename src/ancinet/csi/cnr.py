@@ -28,14 +28,12 @@ class Cnrs:
             values = tuple(float(part) for part in parts)
         except (TypeError, ValueError):
             values = ()
-        valid = bool(values) and all(value > -math.inf for value in values)
-        if valid and is_range:
-            valid = len(values) <= 3 and values[0] <= values[1] < math.inf
-            if valid and len(values) == 3:
-                valid = values[2] > 0 and (values[1] - values[0]) / values[2] < MAX_POINTS
-        if not valid:
+        are_numbers = bool(values) and all(value > -math.inf for value in values)
+        if not are_numbers or (is_range and not _is_range(values)):
             raise AncinetError(f"a CNR is dB values (0,10,20), a range (-5:30 or -5:30:5) or inf, got {given}")
-        return cls(_steps(*values)) if is_range and len(values) == 3 else cls(values, is_range)
+        if is_range and len(values) == 3:
+            return cls(_steps(*values))
+        return cls(values, is_range)
 
     def of_samples(self, noise: Stream, start: int, count: int) -> np.ndarray:
         """The CNRs of `count` samples from position `start` of a stream of noise."""
@@ -45,8 +43,14 @@ class Cnrs:
         return rng.uniform(self.values[0], self.values[1], count) if self.is_range else rng.choice(self.values, count)
 
     def sweep(self) -> tuple[float, ...]:
-        """The points to score at; a range is walked in steps of 5 dB."""
-        return _steps(self.values[0], self.values[1], 5) if self.is_range else self.values
+        """The points to score at; a range is walked in steps of 5 dB. Each comes once."""
+        return _steps(self.values[0], self.values[1], 5) if self.is_range else tuple(dict.fromkeys(self.values))
+
+
+def _is_range(values: tuple[float, ...]) -> bool:
+    low, high, *steps = values
+    is_walkable = all(step > 0 and (high - low) / step < MAX_POINTS for step in steps)
+    return low <= high < math.inf and len(steps) <= 1 and is_walkable
 
 
 def _steps(low: float, high: float, step: float) -> tuple[float, ...]:

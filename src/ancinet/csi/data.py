@@ -94,6 +94,11 @@ class Csi:
         """`values` or `images`, whichever needs no transform. Energies and distances are the same in both."""
         return getattr(self, self._domain)
 
+    @property
+    def is_over_delay(self) -> bool:
+        """Whether `stored` is `images`."""
+        return self._domain == "images"
+
     def aligned(self, other: "Csi") -> Channels:
         """`other` in the domain of `stored`."""
         return getattr(other, self._domain)

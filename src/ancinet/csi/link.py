@@ -115,6 +115,17 @@ class Link:
         if self.entries > MAX_REPORT_ENTRIES:
             raise AncinetError(f"a report of {self.entries:,} entries is over the limit of {MAX_REPORT_ENTRIES:,}")
 
+    def __str__(self) -> str:
+        panel = f"a {self.panel} array" if self.panel.is_declared else f"{self.panel.ports} ports"
+        band = self.band
+        if self.holds_precoders:
+            return f"{panel}, {band.subcarriers} subbands, rank {self.receivers}"
+        if band.uncut == band.subcarriers:
+            points = f"{band.subcarriers} subcarriers" + (f" ({len(band.nulls)} null)" if band.nulls else "")
+        else:
+            points = f"{band.subcarriers} delay rows" + (f" of {band.uncut}" if band.uncut else "")
+        return f"{panel}, {points}, {self.receivers} rx"
+
     @classmethod
     def bare(cls, shape: tuple[int, ...], holds_precoders: bool = False) -> "Link":
         """All that a plain array's samples say: [delay, angle], or [subband, port]."""
@@ -143,3 +154,8 @@ class Link:
     def entries(self) -> int:
         """The complex numbers in one report."""
         return self.receivers * self.band.subcarriers * self.panel.ports
+
+    @property
+    def live_entries(self) -> int:
+        """Those of them that are not on null subcarriers."""
+        return self.receivers * (self.band.subcarriers - len(self.band.nulls)) * self.panel.ports

@@ -1,13 +1,13 @@
-"""Scores. Each is worked out for every sample first, and all-zero samples are left out."""
+"""Scores. Each is worked out for every report first, and all-zero reports are left out."""
 
 from typing import Any
 
 import numpy as np
 
-from ancinet.bitstream import scaling
-from ancinet.core.arrays import Channels, as_channels, energies
+from ancinet.core.arrays import as_numpy
 from ancinet.core.errors import AncinetError
-from ancinet.core.threads import map_rows, thread_count
+from ancinet.core.threads import map_rows
+from ancinet.csi.data import Csi, as_csi
 from ancinet.csi.precoders import unit_vectors
 
 DOWNLINK_SNR = 10.0  # 10 dB: what a lone user receives through a perfect beam, on average over the band
@@ -18,24 +18,11 @@ def decibels(ratio: Any) -> Any:
     return 10 * np.log10(np.maximum(ratio, 1e-30))
 
 
-def _matched(recovered: Any, clean: Any) -> tuple[Channels, Channels]:
-    recovered, clean = as_channels(recovered), as_channels(clean)
-    if recovered.shape != clean.shape:
-        raise AncinetError(f"cannot score shape {list(recovered.shape)} against {list(clean.shape)}")
-    live = energies(clean) > 0
-    if not live.any():
-        raise AncinetError("there is nothing to score: every clean sample is all zeros")
-    return recovered[live], clean[live]
-
-
-def squared_errors(recovered: Channels, clean: Channels) -> np.ndarray:
-    """‖recovered − clean‖² / ‖clean‖² for each sample."""
-    return energies(recovered - clean) / energies(clean)
-
-
-def nmse_db(recovered: Any, clean: Any) -> float:
-    """10·log10 of the mean over samples of ‖recovered − clean‖² / ‖clean‖², for complex [sample, delay, angle]."""
-    return float(decibels(squared_errors(*_matched(recovered, clean)).mean()))
+def squared_errors(recovered: Csi, clean: Csi) -> np.ndarray:
+    """‖recovered − clean‖² / ‖clean‖² for each report, [user, time]. It is 0 where `clean` is."""
+    errors = clean.holding(clean.aligned(recovered) - clean.stored).energies()
+    energies = clean.energies()
+    return errors / np.where(energies > 0, energies, np.inf)
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -44,30 +31,70 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.minimum(np.abs(products), 1)
 
 
+def mean_where(values: np.ndarray, is_live: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
+    """The mean along `axis` of the live values, or 0 where there are none."""
+    return (values * is_live).sum(axis, np.float64) / np.maximum(is_live.sum(axis), 1)
+
+
+def similarities(recovered: Csi, clean: Csi) -> np.ndarray:
+    """Each report's SGCS, [user, time], over the layers and subbands in which `clean` has a precoder."""
+    return mean_where(np.square(cosines(recovered.values, clean.values)), clean.values.any(axis=-1), (2, 3))
+
+
+def _as_reports(data: Any, holds_precoders: bool) -> Csi:
+    if isinstance(data, Csi):
+        return data
+    array = as_numpy(data)
+    if array.ndim == 4:
+        return Csi(array[:, None])
+    return Csi(array) if array.ndim == 5 else as_csi(array, holds_precoders)
+
+
+def _mean_score(score: Any, recovered: Any, clean: Any, holds_precoders: bool) -> float:
+    ours = _as_reports(recovered, holds_precoders)
+    truth = _as_reports(clean, holds_precoders)
+    if ours.stored.shape != truth.stored.shape:
+        shapes = [list(each.stored.shape if isinstance(each, Csi) else np.shape(each)) for each in (recovered, clean)]
+        raise AncinetError(f"cannot score shape {shapes[0]} against {shapes[1]}")
+    is_live = truth.energies() > 0
+    if not is_live.any():
+        raise AncinetError("there is nothing to score: every clean sample is all zeros")
+    return float(score(ours, truth)[is_live].mean())
+
+
+def nmse_db(recovered: Any, clean: Any) -> float:
+    """10·log10 of the mean over reports of ‖recovered − clean‖² / ‖clean‖².
+
+    Both are a `Csi`, or complex [sample, delay, angle] with perhaps `time` and `rx` axes after `sample`.
+    """
+    return float(decibels(_mean_score(squared_errors, recovered, clean, holds_precoders=False)))
+
+
 def sgcs(recovered: Any, clean: Any) -> float:
-    """The squared generalised cosine similarity of precoders [sample, subband, port], over samples and subbands."""
-    return float(np.square(cosines(*_matched(recovered, clean))).mean(dtype=np.float64))
+    """The squared generalised cosine similarity of precoders, over reports, layers and subbands.
 
-
-def subcarriers(channels: Channels) -> np.ndarray:
-    """[sample, subcarrier, angle] across the band, at a mean power of 1. Angles serve as well as antennas."""
-    from scipy.fft import fft  # several times faster than NumPy's along an inner axis
-
-    return fft(scaling.divide(channels, np.sqrt(energies(channels))), axis=1, overwrite_x=True, workers=thread_count())
+    Both are a `Csi`, or complex [sample, subband, port] with perhaps `time` and `layer` axes after `sample`.
+    """
+    return _mean_score(similarities, recovered, clean, holds_precoders=True)
 
 
 def beamforming_rates(gains: np.ndarray) -> np.ndarray:
-    """Each sample's bit/s/Hz, from its beam's power gain [sample, frequency] relative to a perfect beam's mean."""
-    return np.log2(1 + DOWNLINK_SNR * gains).mean(axis=1)
+    """Bit/s/Hz from a beam's power gains, relative to a perfect beam's mean."""
+    return np.log2(1 + DOWNLINK_SNR * gains)
 
 
 def zero_forcing_rates(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The sum of bit/s/Hz of each group of consecutive users, from their `subcarriers`."""
+    """The sum of bit/s/Hz of each group of consecutive users, from channels [user, frequency, port] of mean power 1."""
     users = min(USERS, truth.shape[2])
     groups = len(truth) // users
-    known, actual = (x[: groups * users].reshape(groups, users, *x.shape[1:]).swapaxes(1, 2) for x in (estimate, truth))
-    known = unit_vectors(known).astype(np.complex128)
-    beams = unit_vectors(np.linalg.solve(known @ known.conj().swapaxes(2, 3) + 1e-9 * np.eye(users), known))
-    received = np.square(np.abs(actual @ beams.conj().swapaxes(2, 3))) * DOWNLINK_SNR / users
+
+    def grouped(channels: np.ndarray) -> np.ndarray:
+        return channels[: groups * users].reshape(groups, users, *channels.shape[1:]).swapaxes(1, 2)
+
+    known = unit_vectors(grouped(estimate)).astype(np.complex128)
+    gram = known @ known.conj().swapaxes(2, 3)
+    beams = unit_vectors(np.linalg.solve(gram + 1e-9 * np.eye(users), known))
+    received = np.square(np.abs(grouped(truth) @ beams.conj().swapaxes(2, 3))) * DOWNLINK_SNR / users
     wanted = np.diagonal(received, axis1=2, axis2=3)
-    return np.log2(1 + wanted / (1 + received.sum(axis=3) - wanted)).sum(axis=2).mean(axis=1)
+    interference = received.sum(axis=3) - wanted
+    return np.log2(1 + wanted / (1 + interference)).sum(axis=2).mean(axis=1)

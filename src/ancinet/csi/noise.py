@@ -1,14 +1,16 @@
-"""Estimation error and hardware impairments, at a channel-to-noise ratio (CNR) that holds for each sample."""
+"""Estimation error and hardware impairments, at a channel-to-noise ratio (CNR) that holds for each report."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, Shape, as_channels, chunk_rows, energies
-from ancinet.core.errors import AncinetError, choose
+from ancinet.core.arrays import Channels, Shape, chunk_rows
+from ancinet.core.errors import AncinetError, blame, choose
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import map_rows
+from ancinet.csi.data import Csi, as_csi
+from ancinet.csi.transforms import dft
 
 IMPULSE_RATE = 0.01  # the share of entries that an impulse hits
 IMPULSE_POWER = 100.0  # an impulse's power over the background's
@@ -43,33 +45,47 @@ NOISE_KINDS: dict[str, Callable[[np.random.Generator, int, Shape], Channels]] = 
 }
 
 
-def corrupt(channels: Channels, cnr_db: Any, kind: str, stream: Stream, start: int = 0) -> Channels:
-    """Add the noise that `stream` holds for samples `start` onwards. `cnr_db` is one value, or one a sample."""
+def corrupt(clean: Csi, cnr_db: Any, kind: str, stream: Stream, first_user: int = 0) -> Csi:
+    """Add the noise that `stream` holds for the users from `first_user` on. `cnr_db` is one value, or one a user."""
     draw_kind = choose(NOISE_KINDS, kind, "kind of noise")
-    cnr_db = np.asarray(cnr_db, np.float64)
-    if cnr_db.shape not in ((), (len(channels),)) or not np.all(cnr_db >= MIN_CNR_DB):
-        raise AncinetError(f"the CNR must be a number of dB from {MIN_CNR_DB:g} to inf, or one for each sample")
-    if np.all(np.isinf(cnr_db)):
-        return channels.copy()
-    shape = channels.shape[1], channels.shape[2]
-    noise = stream.draw(lambda rng, count: draw_kind(rng, count, shape), start, start + len(channels))
+    noise_shares = _noise_shares(cnr_db, len(clean))
+    if not noise_shares.any():
+        return clean.holding(clean.stored.copy())
+    link = clean.link
+    if link.holds_precoders:
+        raise AncinetError("noise belongs to the channel, and these are precoders: give the channels, or a CNR of inf")
+    images = clean.images
+    first = first_user * clean.steps * link.receivers
+    noise = stream.draw(lambda rng, count: draw_kind(rng, count, link.shape), first, first + len(clean.plain))
+    noise = noise.reshape(*images.shape[:3], *noise.shape[1:])
     if kind == "multiplicative":
-        noise = np.fft.fft(np.fft.ifft(channels) * noise)
-        power = 10 ** (-cnr_db / 10) * np.ones(len(channels))
+        noise = dft(dft(images, -1, inverse=True) * noise, -1)
+        powers = noise_shares[:, None]
     else:
-        power = 10 ** (-cnr_db / 10) * energies(channels) / (shape[0] * shape[1])
-    noise *= np.sqrt(power).astype(np.float32)[:, None, None]
-    noise += channels
-    return noise
+        powers = noise_shares[:, None] * clean.energies() / link.live_entries
+    noise *= np.sqrt(powers).astype(np.float32)[:, :, None, None, None]
+    noise += images
+    return Csi.of_images(noise, link, clean.steps)
 
 
-def add_noise(channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int | None = None) -> Channels:
-    """Return noisy estimates of `channels`, complex [sample, delay, angle].
+def _noise_shares(cnr_db: Any, users: int) -> np.ndarray:
+    """Each user's noise energy over its channel's."""
+    problem = f"the CNR must be a number of dB from {MIN_CNR_DB:g} to inf, or one for each sample"
+    with blame(problem):
+        cnrs = np.asarray(cnr_db, np.float64)
+    if cnrs.shape not in ((), (users,)) or not np.all(cnrs >= MIN_CNR_DB):
+        raise AncinetError(problem)
+    return np.broadcast_to(10 ** (-cnrs / 10), users)
 
-    Noise is scaled to each sample's own power, so every sample sits at `cnr_db` whatever its path loss. `kind` is
+
+def add_noise(channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int | None = None) -> Any:
+    """Return noisy estimates of `channels`: a `Csi`, or complex [sample, delay, angle].
+
+    Noise is scaled to each report's own power, so every one sits at `cnr_db` whatever its path loss. `kind` is
     gaussian, laplacian, impulsive or multiplicative (an error in each antenna's gain and phase).
     """
-    return corrupt(as_channels(channels), cnr_db, kind, Stream.of(seed, Purpose.NOISE))
+    noisy = corrupt(as_csi(channels), cnr_db, kind, Stream.of(seed, Purpose.NOISE))
+    return noisy if isinstance(channels, Csi) else noisy.plain
 
 
 def estimate_noise_power(noisy: Channels) -> np.ndarray:
@@ -79,10 +95,12 @@ def estimate_noise_power(noisy: Channels) -> np.ndarray:
 
 def _noise_power(noisy: Channels) -> np.ndarray:
     # Second differences cancel the sidelobes of off-grid paths, which would otherwise hide weak noise.
-    detail, gain = noisy, 1.0
+    detail = noisy
+    gain = 1.0
     for axis in (1, 2):
         if noisy.shape[axis] >= 8:
-            detail, gain = np.diff(detail, 2, axis), gain * 6
+            detail = np.diff(detail, 2, axis)
+            gain *= 6
     magnitudes = np.abs(detail).reshape(len(noisy), detail.shape[1] * detail.shape[2])
     middle = magnitudes.shape[1] // 2
     return np.partition(magnitudes, middle)[:, middle].astype(np.float64) ** 2 / (gain * np.log(2))

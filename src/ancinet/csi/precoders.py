@@ -1,53 +1,72 @@
-"""The precoder task's samples: for each subband, the strongest eigenvector of the channel's covariance."""
+"""Precoders: for each subband, the strongest eigenvectors of the channel's covariance."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, as_channels, chunk_rows
+from ancinet.core.arrays import Channels, as_channels
 from ancinet.core.errors import AncinetError
-from ancinet.core.threads import spans
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.transforms import to_antenna_frequency, widen
-from ancinet.sources.base import Source
 
 SUBBANDS = 13
 POINTS = 4  # frequencies a subband, where the channel's own subcarriers are not known
-
-Array = tuple[int, int, int]  # N1, N2 and polarisations
-
-
-def antenna_array(array: Any, ports: int) -> Array:
-    """The array that `--array` names, or the usual one for 32 ports."""
-    if array is None and ports != 32:
-        raise AncinetError(f"say how the {ports} ports are arranged, with --array N1,N2,P")
-    sizes = (8, 2, 2) if array is None else tuple(array)
-    if len(sizes) != 3 or min(sizes) < 1 or sizes[2] > 2 or sizes[0] * sizes[1] * sizes[2] != ports:
-        raise AncinetError(f"--array must be N1,N2,P with 1 or 2 polarisations and {ports} ports in all, got {array}")
-    return int(sizes[0]), int(sizes[1]), int(sizes[2])
+USUAL_PANEL = Panel(8, 2, 2)
 
 
-def subband_responses(channels: Channels, receivers: int, subbands: int, subcarriers: int | None = None) -> np.ndarray:
-    """The rows of H in each subband, [user, subband, row, port], from `receivers` consecutive samples a user."""
-    if len(channels) % receivers:
-        raise AncinetError(f"{len(channels)} samples do not divide among users of {receivers} antennas")
-    points = subcarriers or subbands * max(POINTS, -(-channels.shape[1] // subbands))
+def precoding_panel(panel: Panel, default: Panel = USUAL_PANEL) -> Panel:
+    """`panel` if it was declared. Otherwise `default`, if that has as many ports."""
+    if panel.is_declared:
+        return panel
+    if panel.ports != default.ports:
+        raise AncinetError(f"say how the {panel.ports} ports are arranged, with --array N1,N2,P")
+    return default
+
+
+def precoder_link(link: Link, subbands: int, rank: int = 1) -> Link:
+    """The link of the precoders of channels on `link`."""
+    band = Band(subbands, carrier_hz=link.band.carrier_hz)
+    if link.band.spacing_hz:
+        band = replace(band, spacing_hz=link.band.spacing_hz * link.band.subcarriers / subbands)
+    return replace(link, band=band, receivers=rank, holds_precoders=True)
+
+
+def _across_band(channels: Csi, subbands: int) -> np.ndarray:
+    """[user, time, rx, frequency, port], at enough frequencies to fill the subbands."""
+    band = channels.link.band
+    if band.uncut == band.subcarriers or band.nulls:
+        return channels.values
+    points = subbands * max(POINTS, -(-band.subcarriers // subbands))
+    response = to_antenna_frequency(widen(channels.plain, 0, points))
+    return response.reshape(*channels.stored.shape[:3], points, channels.link.panel.ports)
+
+
+def subband_responses(channels: Csi, subbands: int) -> np.ndarray:
+    """The rows of H in each subband, [user, time, subband, rx × frequency, port]."""
+    response = _across_band(channels, subbands)
+    users, steps, receivers, points, ports = response.shape
     if points < subbands:
         raise AncinetError(f"{points} subcarriers cannot make {subbands} subbands")
-    response = to_antenna_frequency(widen(channels, 0, points))
-    bands = np.array_split(response.reshape(-1, receivers, points, channels.shape[2]), subbands, axis=2)
-    longest = bands[0].shape[2]
-    bands = [np.pad(band, ((0, 0), (0, 0), (0, longest - band.shape[2]), (0, 0))) for band in bands]
-    return np.stack(bands, axis=1).reshape(-1, subbands, receivers * longest, channels.shape[2])
+    longest = -(-points // subbands)
+    rows = np.zeros((users, steps, subbands, receivers, longest, ports), np.complex64)
+    for subband, part in enumerate(np.array_split(response, subbands, axis=3)):
+        rows[:, :, subband, :, : part.shape[3]] = part
+    return rows.reshape(users, steps, subbands, receivers * longest, ports)
 
 
-def strongest_directions(responses: np.ndarray) -> Channels:
-    """The leading unit eigenvector of HᴴH for each H along the last two axes; zero where H is."""
+def strongest_directions(responses: np.ndarray, rank: int = 1) -> Channels:
+    """The leading unit eigenvectors of HᴴH, [..., layer, port], for each H along the last two axes; zero where H is."""
     rows = responses.astype(np.complex128)
     adjoint = rows.conj().swapaxes(-1, -2)
+    strongest = slice(None, -rank - 1, -1)
     if rows.shape[-2] < rows.shape[-1]:  # the smaller Gram matrix gives the same answer
-        return unit_vectors((adjoint @ np.linalg.eigh(rows @ adjoint)[1][..., -1:])[..., 0])
-    values, vectors = np.linalg.eigh(adjoint @ rows)
-    return (vectors[..., -1] * (values[..., -1:] > 0)).astype(np.complex64)
+        vectors = adjoint @ np.linalg.eigh(rows @ adjoint).eigenvectors[..., strongest]
+    else:
+        powers, vectors = np.linalg.eigh(adjoint @ rows)
+        vectors = vectors[..., strongest] * (powers[..., None, strongest] > 0)
+    return unit_vectors(vectors.swapaxes(-1, -2))
 
 
 def unit_vectors(vectors: np.ndarray) -> Channels:
@@ -56,26 +75,29 @@ def unit_vectors(vectors: np.ndarray) -> Channels:
     return (vectors / np.where(norms > 0, norms, 1)).astype(np.complex64)
 
 
-def precoders(channels: Any, receivers: int = 1, subbands: int = SUBBANDS, subcarriers: int | None = None) -> Channels:
-    """Precoders [user, subband, port] of channels [sample, delay, angle], `receivers` consecutive samples a user."""
-    return strongest_directions(subband_responses(as_channels(channels), receivers, subbands, subcarriers))
+def precoders_of(csi: Csi, subbands: int = SUBBANDS, rank: int = 1) -> Csi:
+    """The precoders of channels. Precoders stay as they are."""
+    if csi.link.holds_precoders:
+        return csi
+    link = precoder_link(csi.link, subbands, rank)
+    directions = strongest_directions(subband_responses(csi, subbands), rank)
+    return Csi.of_values(np.ascontiguousarray(directions.swapaxes(2, 3)), link, csi.steps)
 
 
-class PrecoderSource(Source):
-    """The precoders of a source of channels."""
+def precoders(channels: Any, receivers: int = 1, subbands: int = SUBBANDS, subcarriers: int | None = None) -> Any:
+    """Precoders [user, subband, port] of channels [sample, delay, angle]; or, of a `Csi`, as a `Csi`.
 
-    holds_precoders = True
-
-    def __init__(self, channels: Source, subbands: int) -> None:
-        self.channels, self.name = channels, channels.name
-        self.shape, self.count = (subbands, channels.shape[1]), len(channels) // channels.receivers
-
-    def read(self, start: int, stop: int) -> Channels:
-        source, receivers = self.channels, self.channels.receivers
-        pieces = spans(stop - start, max(1, chunk_rows(source.shape) // receivers))
-        chunks = (source.read((start + span.start) * receivers, (start + span.stop) * receivers) for span in pieces)
-        return np.concatenate([precoders(chunk, receivers, self.shape[0], source.subcarriers) for chunk in chunks])
-
-
-def as_precoders(source: Source, subbands: int = SUBBANDS) -> Source:
-    return source if source.holds_precoders else PrecoderSource(source, subbands)
+    In an array, `receivers` consecutive samples are one user's antennas, and `subcarriers` lie behind the delay rows.
+    """
+    if isinstance(channels, Csi):
+        if receivers != 1 or subcarriers is not None:
+            raise AncinetError("a Csi knows its antennas and subcarriers: leave out receivers and subcarriers")
+        return precoders_of(channels, subbands)
+    images = as_channels(channels)
+    link = replace(Link.bare(images.shape[1:]), receivers=receivers)
+    if len(images) % receivers:
+        raise AncinetError(f"{len(images)} samples do not divide among users of {receivers} antennas")
+    if subcarriers is not None:
+        link = link.with_band(uncut=subcarriers).with_band(subcarriers=subcarriers)
+        images = widen(images, 0, subcarriers)
+    return precoders_of(Csi.of_images(images, link), subbands).plain

@@ -2,10 +2,6 @@
 
 import numpy as np
 
-# A path near delay 0 leaks a few per cent into the last rows. That is no timing offset, and moves no window.
-NATURAL_SHARE = 0.92
-MOVED_SHARE = 0.997
-
 
 def dft(values: np.ndarray, axis: int, inverse: bool = False, points: int | None = None) -> np.ndarray:
     """The unitary DFT along `axis`, in the input's precision. With `points`, the input is first padded with zeros."""
@@ -45,24 +41,6 @@ def power_profile(channels: np.ndarray, axis: int) -> np.ndarray:
     power = np.square(np.abs(channels), dtype=np.float64).sum(axis=3 - axis)
     totals = power.sum(axis=1, keepdims=True)
     return (power / np.where(totals > 0, totals, 1)).sum(axis=0) / max(np.count_nonzero(totals), 1)
-
-
-def choose_window(profile: np.ndarray, rows: int, expected: np.ndarray | None = None) -> int:
-    """The first delay row to keep: 0, unless that loses energy or misses the `expected` profile of a model."""
-    total = len(profile)
-    windows = np.lib.stride_tricks.sliding_window_view(np.concatenate([profile, profile[: rows - 1]]), rows)
-    kept = windows.sum(axis=1)
-    good = kept >= NATURAL_SHARE * kept.max()
-    if expected is not None:
-        match = np.sqrt(windows) @ np.sqrt(expected) * good
-        return 0 if match[0] >= 0.99 * match.max() else int(match.argmax())
-    if good[0]:
-        return 0
-    # The latest start that loses nothing puts the first arrival at the top, where it would be with no offset.
-    start = int(kept.argmax())
-    while kept[(start + 1) % total] >= MOVED_SHARE * kept.max():
-        start = (start + 1) % total
-    return start
 
 
 def concentration(values: np.ndarray) -> float:

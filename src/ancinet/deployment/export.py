@@ -8,30 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.codecs.base import Codec
+from ancinet.codecs.image import ImageCodec
 from ancinet.codecs.model_file import load
 from ancinet.core.arrays import Channels, chunk_rows
 from ancinet.core.atomic import PathLike, check_output, output_folder, write_bytes
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import takes
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.data import as_csi
 from ancinet.csi.noise import corrupt
-from ancinet.sources.files.reader import Reading
-from ancinet.sources.scenarios import open_source
+from ancinet.csi.nulls import filled
+from ancinet.sources.options import ReadOptions
+from ancinet.sources.scenarios import check_options_apply, open_source, scenario
 
 FILES = "handset.onnx", "base_station.onnx", "quantiser.npz", "payload.py", "test_vectors.npz"
-SAMPLES, VECTORS, VECTOR_BITS, CNR_DB = 96, 16, 512, 10
+SAMPLES = 96
+VECTORS = 16
+VECTOR_BITS = 512
+CNR_DB = 10
 
 
+@takes(ReadOptions)
 def export(
     model: Any,
     folder: PathLike,
     *,
     int8: bool = False,
     data: Any = None,
-    key: str | None = None,
-    axes: str | None = None,
-    delay_rows: int | None = None,
     force: bool = False,
+    **reading: Any,
 ) -> list[Path]:
     """Write the handset's and the base station's halves as ONNX, with the quantiser and test vectors beside them.
 
@@ -48,14 +53,18 @@ def export(
         raise AncinetError(f"only networks export to ONNX, and this is a {codec.name} model")
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise AncinetError("export needs ONNX: pip install 'ancinet[export]'")
-    data = codec.scenario() if data is None else data
+    if data is None and codec.record.get("scenario"):
+        data = scenario(**codec.record["scenario"])
     if data is None and int8:
         raise AncinetError("--int8 calibrates on channels like those the model will see: pass them with --data")
-    clean = _channels(codec, data, Reading(key, axes, delay_rows))
-    noisy = corrupt(clean, CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE))
+    clean = _channels(codec, data, ReadOptions(**reading))
+    noisy = corrupt(as_csi(clean), CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE)).plain
     with output_folder(folder) as target, tempfile.TemporaryDirectory() as name:
-        paths, scratch, planes = [check_output(target / each, force) for each in FILES], Path(name), _planes(noisy)
-        handset, station = halves.Handset(codec), halves.BaseStation(codec)
+        paths = [check_output(target / each, force) for each in FILES]
+        scratch = Path(name)
+        planes = _planes(noisy)
+        handset = halves.Handset(codec)
+        station = halves.BaseStation(codec)
         if int8:
             quantise(handset, station, torch.from_numpy(planes))
         example = {"channel": torch.from_numpy(planes[[0, -1]])}
@@ -72,13 +81,18 @@ def export(
     return paths
 
 
-def _channels(codec: Codec, data: Any, reading: Reading) -> Channels:
+def _channels(codec: ImageCodec, data: Any, options: ReadOptions) -> Channels:
+    """Clean images of the model's own size."""
+    check_options_apply(options, data)
     stream = Stream.of(0, Purpose.VALIDATE)
     if data is None:  # test vectors of noise still show that a port is right
-        return corrupt(np.ones((VECTORS, *codec.shape), np.complex64), -30, "gaussian", stream)
-    source = open_source(data, codec.reading(reading), stream, SAMPLES, codec.shape[1])
-    codec.for_source(source)
-    return source.read(0, min(len(source), SAMPLES, max(VECTORS, chunk_rows(codec.shape) // 8)))
+        return corrupt(as_csi(np.ones((VECTORS, *codec.shape), np.complex64)), -30, "gaussian", stream).plain
+    codec.check_rows(options.delay_rows)
+    source = open_source(data, options, stream, SAMPLES, shape=codec.shape)
+    window = codec.window(codec.coded_link(source.link, source.name))
+    count = min(SAMPLES, max(VECTORS, chunk_rows(codec.shape) // 8))
+    csi = filled(source.read(0, min(len(source), count)))
+    return window.cut(csi, window.place(csi), window.rows)[:count]
 
 
 def _planes(channels: Channels) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ancinet.codecs.model_file import load
+from ancinet.csi.data import as_csi
 from ancinet.csi.metrics import nmse_db, squared_errors
 from ancinet.csi.noise import add_noise
 from ancinet.evaluation.figures import channel_figure
@@ -15,8 +16,11 @@ from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table
 from ancinet.sources.scenarios import generate
 
-SAMPLES, SEED = 96, 2020
-RATIOS, PATH_BITS, CNRS = (4, 8, 16, 32, 64), 256, (0, 10, 20)
+SAMPLES = 96
+SEED = 2020
+RATIOS = 4, 8, 16, 32, 64
+PATH_BITS = 256
+CNRS = 0, 10, 20
 
 
 def demo_table(paths: bool, on_progress: Callable[[float], None] | None = None) -> Table:
@@ -30,10 +34,11 @@ def demo_table(paths: bool, on_progress: Callable[[float], None] | None = None) 
 
 def demo_figure() -> Figure:
     """One channel at each step. It is the one whose error is the median, not the best."""
-    clean, codec = generate("indoor", 31, seed=SEED), load("ancinet-indoor-16")
+    clean = generate("indoor", 31, seed=SEED)
+    codec = load("ancinet-indoor-16")
     noisy = add_noise(clean, 5, seed=SEED)
     steps = {"noisy": noisy, "denoised": codec.denoise(noisy), "recovered at 1/16": codec.decode(codec.encode(noisy))}
-    index = np.argsort(squared_errors(steps["recovered at 1/16"], clean))[len(clean) // 2]
+    index = np.argsort(squared_errors(as_csi(steps["recovered at 1/16"]), as_csi(clean))[:, 0])[len(clean) // 2]
     titled = {f"{name}: {nmse_db(step[[index]], clean[[index]]):.1f} dB": step[index] for name, step in steps.items()}
     return channel_figure({"clean": clean[index], **titled})
 

@@ -17,9 +17,9 @@ class Score:
     model: str
     cnr_db: float | None
     noise: str | None
-    samples: int
+    samples: int  # users
     zero_samples: int = 0  # left out
-    bits: int | None = None  # written for each sample; the mean, where lengths vary
+    bits: int | None = None  # written for each report; the mean, where lengths vary
     codeword_size: int | None = None  # floats, where no bits are written; the scale travels beside them
     nmse_db: float | None = None
     nmse_low_db: float | None = None
@@ -45,14 +45,14 @@ def _interval(values: np.ndarray) -> tuple[float, float, float]:
     return mean, max(mean - margin, values.min()), min(mean + margin, values.max())
 
 
-def summarise(per_sample: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The fields of a `Score` from per-sample values."""
-    fields = {name: values.mean(dtype=np.float64) for name, values in per_sample.items() if len(values)}
+def summarise(per_user: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The fields of a `Score` from one value for each user."""
+    fields = {name: values.mean(dtype=np.float64) for name, values in per_user.items() if len(values)}
     if "nmse" in fields:
         names = "nmse_db", "nmse_low_db", "nmse_high_db", "nmse_p5_db", "nmse_p50_db", "nmse_p95_db"
-        ratios = *_interval(per_sample["nmse"]), *np.percentile(per_sample["nmse"], [5, 50, 95])
+        ratios = *_interval(per_user["nmse"]), *np.percentile(per_user["nmse"], [5, 50, 95])
         fields |= dict(zip(names, decibels(ratios), strict=True))
         del fields["nmse"]
     if "sgcs" in fields:
-        fields["sgcs_low"], fields["sgcs_high"] = _interval(per_sample["sgcs"])[1:]
+        fields["sgcs_low"], fields["sgcs_high"] = _interval(per_user["sgcs"])[1:]
     return {name: float(value) for name, value in fields.items()}

@@ -1,37 +1,41 @@
-"""Score several models over CNRs and budgets, all on the same noisy samples."""
+"""Score several models over CNRs and budgets, all on the same noisy reports."""
 
 import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ancinet.codecs.base import Codec
-from ancinet.codecs.model_file import load
-from ancinet.core.arrays import Channels, chunk_rows, describe_shape, energies
+from ancinet.codecs.model_file import CODEBOOK, load
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
+from ancinet.csi import metrics
 from ancinet.csi.cnr import Cnrs
+from ancinet.csi.data import Csi
 from ancinet.csi.noise import corrupt
 from ancinet.csi.precoders import SUBBANDS
+from ancinet.csi.tasks import ChannelTask, Measures, PrecoderTask, Scorer, Task
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score, summarise
-from ancinet.evaluation.tasks import ChannelTask, Measures, PrecoderTask
 from ancinet.sources.base import Source
 from ancinet.sources.files import csinet
-from ancinet.sources.files.reader import ChannelFile, Reading
-from ancinet.sources.scenarios import check_count, open_source
+from ancinet.sources.fingerprints import fingerprints
+from ancinet.sources.options import ReadOptions
+from ancinet.sources.scenarios import check_count, check_options_apply, open_companion, open_source, scenario
 
-TEST_SAMPLES = 2000
+TEST_USERS = 2000
 DEFAULT_CNR_DB = 10
 
 log = logging.getLogger("ancinet")
 
 
+@takes(ReadOptions)
 def evaluate(
     models: Any = (),
     data: Any = None,
@@ -49,109 +53,151 @@ def evaluate(
     full_band: Any = None,
     network: Any = None,
     combination: int | None = None,
-    array: tuple[int, int, int] | None = None,
-    key: str | None = None,
-    axes: str | None = None,
-    delay_rows: int | None = None,
     on_progress: Callable[[float], None] | None = None,
+    **reading: Any,
 ) -> list[Score]:
-    """Score `models` (one, a list, or a dictionary by label) on the clean `data`: a scenario, a file or an array.
+    """Score `models` (one, a list, or a dictionary by label) against all of the clean `data`.
 
-    Without `data`, it is the scenario that the first model was trained on.
-    The options are those of `ancinet evaluate`. There is a `Score` for each model, CNR and budget, and one for the
-    noisy input at each CNR.
+    There is a `Score` for each model, CNR and budget, and one for the noisy input at each CNR.
+
+    data: A scenario, a file, a `Csi` or an array. By default, the scenario that the first model was trained on.
+    cnr: In dB: one value, several, "low:high:step" or inf. By default 10, or inf for precoders.
+    bits: One budget for a report, or several. None is a codec's own default: for networks, float codewords.
+    noise: gaussian, laplacian, impulsive or multiplicative.
+    samples: How many users to score. By default a whole file, or 2,000.
+    seed: Of the test channels and the noise.
+    denoisers: Also score each model's denoiser alone.
+    rate: Also score the downlink rate.
+    precoders: Score the SGCS of the recovered precoders.
+    noisy: Measured estimates to use in place of added noise.
+    recovered: Another tool's output, to score against `data`.
+    full_band: A file with the CsiNet papers' HF_all, to score ρ as they do.
+    network: Your own network's class, for a model that was trained on it.
+    combination: Fix etype2's parameter combination.
+    on_progress: Is told the share that is done.
     """
-    codecs = {
-        label: load(model, network, array=array, combination=combination) for label, model in _labelled(models).items()
-    }
+    options = ReadOptions(**reading)
+    codecs = _load_all(models, network, combination)
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
-    if noisy is not None and cnr is not None:
-        raise AncinetError("pass --noisy or --cnr, not both")
-    precoder_codecs = [codec for codec in codecs.values() if codec.task == "precoder"]
-    first = next(iter(precoder_codecs or codecs.values()), None)
-    data = first.scenario() if data is None and first else data
-    if data is None:
-        raise AncinetError("name the clean channels to score on, with --data")
-    reading = Reading(key, axes, delay_rows, precoders=precoders or bool(precoder_codecs))
-    reading = first.reading(reading) if first else reading
-    count = check_count(TEST_SAMPLES if samples is None else samples)
-    source = open_source(data, reading, Stream.of(seed, Purpose.TEST), count, first.shape[1] if first else None)
-    group = source.receivers if reading.precoders else 1
-    codecs = {label: codec.for_source(source, reading.precoders) for label, codec in codecs.items()}
-    subbands = next((codec.shape[0] for codec in codecs.values() if codec.task == "precoder"), SUBBANDS)
-    cnrs = Cnrs.parse((np.inf if source.holds_precoders else DEFAULT_CNR_DB) if cnr is None else cnr).sweep()
-    sweep = _Sweep(codecs, _budgets(bits, codecs), denoisers)
-    measured, outside = (_companion(each, source, reading) for each in (noisy, recovered))
-    band = None if full_band is None else _full_band(full_band, source)
-    total = len(source) if samples is None else min(len(source), samples * group)
-    noise_stream, zeros = Stream.of(seed, Purpose.TEST, Purpose.NOISE), 0
+    if noisy is not None and (cnr is not None or noise != "gaussian"):
+        raise AncinetError("pass --noisy, or --cnr and --noise, not both")
+    if not codecs and (cnr, bits, noisy, denoisers) != (None, None, None, False):
+        raise AncinetError("--cnr, --bits, --noisy and --denoisers are for models, and none is named")
+    check_options_apply(options, data, noisy, recovered)
+    source = _open_clean(data, options, codecs, samples, seed, precoders)
+    task = _task(source, codecs, precoders, rate)
+    if isinstance(task, PrecoderTask) and (full_band is not None or denoisers):
+        raise AncinetError("--full-band and --denoisers score channels, not precoders")
+    default_cnr = np.inf if source.link.holds_precoders else DEFAULT_CNR_DB
+    cnrs = Cnrs.parse(default_cnr if cnr is None else cnr).sweep()
+    sweep = _Sweep(task, codecs, _budgets(bits, codecs, source), denoisers)
+    measured = _companion(noisy, source, options)
+    outside = _companion(recovered, source, options)
+    band = None if full_band is None else csinet.FullBand(full_band, len(source), source.link.panel.ports)
+    total = len(source) if samples is None else min(len(source), check_count(samples))
+    noise_stream = Stream.of(seed, Purpose.TEST, Purpose.NOISE)
+    blocked = 0
 
-    for span in spans(total, max(1, chunk_rows(source.shape) // (4 * group)) * 4 * group):
+    # Whole groups, so that the users who share a beam do not depend on the chunks.
+    for span in spans(total, max(1, source.chunk_users // metrics.USERS) * metrics.USERS):
         whole = source.read(span.start, span.stop)
-        live = (energies(whole).reshape(-1, group).sum(axis=1) > 0).repeat(group)
-        zeros += int((~live).sum()) // group
-        if not live.any():
+        is_live = whole.energies().any(axis=1)
+        blocked += int((~is_live).sum())
+        if not is_live.any():
             continue
-        task: ChannelTask | PrecoderTask
-        if reading.precoders:
-            task = PrecoderTask(whole[live], source, subbands)
-        else:
-            task = ChannelTask(whole[live], rate, band.stored(span.start, span.stop)[live] if band else None)
+        live = slice(None) if is_live.all() else is_live
+        clean = whole[live]
+        sweep.warn_of_training_data(clean)
+        score = task.scorer(clean)
+        if band:
+            score = _with_full_band(score, band.read(span.start, span.stop)[live])
         if measured:
-            sweep.score(task, None, measured.read(span.start, span.stop)[live])
-        for cnr_db in cnrs if codecs and not measured else ():
-            sweep.score(task, cnr_db, corrupt(whole, cnr_db, noise, noise_stream, span.start)[live])
+            sweep.score(score, None, measured.read(span.start, span.stop)[live])
+        elif codecs:
+            for cnr_db in cnrs:
+                sweep.score(score, cnr_db, corrupt(whole, cnr_db, noise, noise_stream, span.start)[live])
         if outside:
-            sweep.add(outside.name, None, None, task.measure(outside.read(span.start, span.stop)[live]))
-        if rate or reading.precoders:
-            sweep.add(PERFECT, None, None, {k: v for k, v in task.measure(whole[live]).items() if "rate" in k})
+            sweep.add(Row(outside.name), score(outside.read(span.start, span.stop)[live]))
+        if rate or isinstance(task, PrecoderTask):
+            sweep.add(Row(PERFECT), {name: values for name, values in score(clean).items() if "rate" in name})
         if on_progress:
             on_progress(span.stop / total)
-    if zeros == total // group:
+    if blocked == total:
         raise AncinetError("there is nothing to score: every clean sample is all zeros")
-    if zeros:
-        log.warning(f"{zeros} all-zero samples are left out of the scores")
-    return list(sweep.scores(noise, total // group - zeros, zeros))
+    if blocked:
+        log.warning(f"{blocked} all-zero samples are left out of the scores")
+    return list(sweep.scores(source, noise, total - blocked, blocked))
 
 
-Row = tuple[str, float | None, int | None]  # label, CNR and bits written
+class Row(NamedTuple):
+    label: str
+    cnr_db: float | None = None
+    bits: int | None = None  # written, where that is the same for every report
 
 
 @dataclass
 class _Sweep:
+    task: Task
     codecs: dict[str, Codec]
     budgets: list[int | None]
     denoisers: bool
     measures: dict[Row, list[Measures]] = field(default_factory=lambda: defaultdict(list))
+    warned: set[str] = field(default_factory=set)
 
-    def add(self, label: str, cnr_db: float | None, bits: int | None, measures: Measures) -> None:
-        self.measures[label, cnr_db, bits].append(
-            {name: values.astype(np.float32) for name, values in measures.items()}
-        )
+    def add(self, row: Row, measures: Measures) -> None:
+        self.measures[row].append({name: values.astype(np.float32) for name, values in measures.items()})
 
-    def score(self, task: ChannelTask | PrecoderTask, cnr_db: float | None, noisy: Channels) -> None:
+    def score(self, score: Scorer, cnr_db: float | None, noisy: Csi) -> None:
+        target = self.task.target(noisy)
         if cnr_db != np.inf:
-            self.add(NOISY_INPUT, cnr_db, None, task.measure(noisy))
+            self.add(Row(NOISY_INPUT, cnr_db), score(target))
         for label, codec in self.codecs.items():
-            if self.denoisers and codec.can_denoise and isinstance(task, ChannelTask):
-                self.add(f"{label} (denoiser)", cnr_db, None, task.measure(codec.denoise(noisy)))
+            if self.denoisers and codec.can_denoise:
+                self.add(Row(f"{label} (denoiser)", cnr_db), score(codec.denoise(noisy)))
             # Two budgets may give a codebook the same payload, which is then one row.
-            by_bits = {written: found for found, written in (task.run(codec, noisy, bits) for bits in self.budgets)}
-            for written, found in by_bits.items():
-                self.add(label, cnr_db, written, found)
+            by_row = {}
+            for bits in self.budgets:
+                reports = codec.encode(target if codec.task == "precoder" else noisy, bits)
+                measures = score(codec.decode(reports))
+                if reports.trimmed:
+                    measures["bits"] = reports.bits_written
+                by_row[Row(label, cnr_db, None if reports.trimmed else reports.bits)] = measures
+            for row, measures in by_row.items():
+                self.add(row, measures)
 
-    def scores(self, noise: str, samples: int, zeros: int) -> Iterator[Score]:
+    def warn_of_training_data(self, clean: Csi) -> None:
+        known = {label: codec.record.get("fingerprints") for label, codec in self.codecs.items()}
+        known = {label: prints for label, prints in known.items() if prints and label not in self.warned}
+        here = fingerprints(clean) if known else ()
+        for label, prints in known.items():
+            if np.isin(here, prints).any():
+                log.warning(f"{label} was trained on some of this data, which flatters its scores")
+                self.warned.add(label)
+
+    def scores(self, source: Source, noise: str, users: int, blocked: int) -> Iterator[Score]:
         costs = {label: codec.costs() for label, codec in self.codecs.items()}
-        labels = list(dict.fromkeys(label for label, _, _ in self.measures))
-        for (label, cnr_db, bits), chunks in sorted(self.measures.items(), key=lambda item: labels.index(item[0][0])):
+        labels = list(dict.fromkeys(row.label for row in self.measures))
+        for row, chunks in sorted(self.measures.items(), key=lambda item: labels.index(item[0].label)):
             fields = summarise({name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]})
-            bits = round(fields.pop("bits")) if "bits" in fields else bits
-            if label in costs:
-                fields["codeword_size"] = None if bits else self.codecs[label].codeword_size
-                for half, cost in zip(("handset", "base_station"), costs[label], strict=True):
+            bits = round(fields.pop("bits")) if "bits" in fields else row.bits
+            if row.label in costs:
+                size = self.codecs[row.label].codeword_size
+                fields["codeword_size"] = None if bits or not size else size * source.link.receivers
+                for half, cost in zip(("handset", "base_station"), costs[row.label], strict=True):
                     fields |= {f"{half}_parameters": cost.parameters, f"{half}_multiply_adds": cost.multiply_adds}
-            yield Score(label, cnr_db, None if cnr_db in (None, np.inf) else noise, samples, zeros, bits, **fields)
+            kind = None if row.cnr_db in (None, np.inf) else noise
+            yield Score(row.label, row.cnr_db, kind, users, blocked, bits, **fields)
+
+
+def _load_all(models: Any, network: Any, combination: int | None) -> dict[str, Codec]:
+    labelled = _labelled(models)
+    if combination is not None and CODEBOOK not in labelled.values():
+        raise AncinetError(f"--combination is a setting of {CODEBOOK} alone")
+    return {
+        label: load(model, network, combination=combination if model == CODEBOOK else None)
+        for label, model in labelled.items()
+    }
 
 
 def _labelled(models: Any) -> Mapping[str, Any]:
@@ -161,38 +207,69 @@ def _labelled(models: Any) -> Mapping[str, Any]:
     names = [
         model.name if isinstance(model, Codec) else Path(model).name.removesuffix(".safetensors") for model in models
     ]
-    counts, labelled = Counter(names), {}
+    counts = Counter(names)
+    labelled = {}
     for index, (name, model) in enumerate(zip(names, models, strict=True)):
         longer = f"{name} {index + 1}" if isinstance(model, Codec) else str(model)
         labelled[name if counts[name] == 1 else longer] = model
     return labelled
 
 
-def _budgets(bits: Any, codecs: Mapping[str, Codec]) -> list[int | None]:
-    budgets = list(bits) if isinstance(bits, Sequence | np.ndarray) else [bits]
+def _open_clean(
+    data: Any, options: ReadOptions, codecs: Mapping[str, Codec], samples: int | None, seed: int, precoders: bool
+) -> Source:
+    precoder_codecs = [codec for codec in codecs.values() if codec.task == "precoder"]
+    first = next(iter(precoder_codecs or codecs.values()), None)
+    if data is None and first and first.record.get("scenario"):
+        data = scenario(**first.record["scenario"])
+    if data is None:
+        raise AncinetError("name the clean channels to score on, with --data")
+    source = open_source(
+        data,
+        options,
+        Stream.of(seed, Purpose.TEST),
+        TEST_USERS if samples is None else samples,
+        shape=first.shape if first else None,
+        precoders=precoders or bool(precoder_codecs),
+    )
+    if source.scenario is None and options.axes != "csinet":
+        if options.delay_rows is not None and not codecs:
+            raise AncinetError("scores cover all the delay rows of a file: leave out --delay-rows")
+        for codec in codecs.values():
+            codec.check_rows(options.delay_rows)
+    return source
+
+
+def _task(source: Source, codecs: Mapping[str, Codec], precoders: bool, rate: bool) -> Task:
+    links = [codec.coded_link(source.link, source.name) for codec in codecs.values()]
+    subbands = {link.band.subcarriers for link in [source.link, *links] if link.holds_precoders}
+    if len(subbands) > 1:
+        raise AncinetError(f"these models differ in their subbands ({sorted(subbands)}), so they cannot share a table")
+    return PrecoderTask(subbands.pop() if subbands else SUBBANDS) if subbands or precoders else ChannelTask(rate)
+
+
+def _budgets(bits: Any, codecs: Mapping[str, Codec], source: Source) -> list[int | None]:
+    budgets = list(bits) if isinstance(bits, Sequence | np.ndarray) and not isinstance(bits, str) else [bits]
     for codec in codecs.values():
         for budget in budgets:
-            codec.payload_bits(budget)
-    return budgets
+            codec.payload_bits(budget, codec.coded_link(source.link))
+    return list(dict.fromkeys(budgets))
 
 
-def _companion(data: Any, source: Source, reading: Reading) -> Source | None:
-    """Samples that go with the clean ones: in our own layout, or else in theirs."""
+def _companion(data: Any, source: Source, options: ReadOptions) -> Source | None:
+    """Reports that go with the clean ones."""
     if data is None:
         return None
-    reading, stream = replace(reading, window_start=source.window_start, model_rows=source.shape[0]), Stream.of(0)
-    if isinstance(source, ChannelFile) and isinstance(data, str | os.PathLike):
-        reading = source.reading_for_companion(Path(data), reading)
-    other = open_source(data, reading, stream, len(source))
-    if (len(other), other.shape) != (len(source), source.shape):
-        sizes = [f"{len(each)} samples of {describe_shape(each.shape)}" for each in (other, source)]
-        raise AncinetError(f"{other.name} has {sizes[0]}, but the clean data has {sizes[1]}")
+    other = open_companion(data, source, options, Stream.of(0), len(source))
+    if other.describe() != source.describe():
+        raise AncinetError(f"{other.name} has {other.describe()}, but the clean data has {source.describe()}")
     return other
 
 
-def _full_band(path: Any, source: Source) -> ChannelFile:
-    band = ChannelFile(path, Reading(csinet.FULL_BAND_KEY, "sample,angle,subcarrier", csinet.FULL_BAND_BINS))
-    if (len(band), band.layout.sample_shape) != (len(source), (csinet.FULL_BAND_BINS, source.shape[1])):
-        wanted = [len(source), source.shape[1], csinet.FULL_BAND_BINS]
-        raise AncinetError(f"{path} has {csinet.FULL_BAND_KEY} of shape {list(band.variable.shape)}, not {wanted}")
-    return band
+def _with_full_band(score: Scorer, truth: np.ndarray) -> Scorer:
+    """`score`, with ρ against `truth`, the same users of the CsiNet `HF_all`."""
+
+    def with_rho(recovered: Csi) -> Measures:
+        return score(recovered) | {"rho": metrics.cosines(csinet.full_band(recovered.plain), truth).mean(axis=1)}
+
+    return with_rho

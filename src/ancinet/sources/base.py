@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ancinet.core.arrays import chunk_rows, collect
+from ancinet.core.arrays import chunk_rows, collect, describe_shape
 from ancinet.core.streams import Stream
 from ancinet.core.threads import spans
 from ancinet.csi.data import Csi
@@ -33,6 +33,7 @@ class Source(ABC):
     link: Link
     users: int
     steps: int = 1
+    scenario: Scenario | None = None  # that draws them, if one does
 
     def __len__(self) -> int:
         return self.users
@@ -40,6 +41,12 @@ class Source(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Csi:
         """Users `start` to `stop`."""
+
+    def describe(self) -> str:
+        """Its sizes, for a message."""
+        times = f" at {self.steps} times" if self.steps > 1 else ""
+        shape = self.link.shape if self.link.receivers == 1 else (self.link.receivers, *self.link.shape)
+        return f"{self.users} samples of {describe_shape(shape)}{times}"
 
     @property
     def chunk_users(self) -> int:
@@ -89,6 +96,8 @@ class MemorySource(Source):
 
 class GeneratedSource(Source):
     """The first `users` users of a scenario's stream. Reading past them gives fresh ones."""
+
+    scenario: Scenario
 
     def __init__(self, scenario: Scenario, stream: Stream, users: int) -> None:
         self.scenario = scenario

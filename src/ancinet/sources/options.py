@@ -1,7 +1,7 @@
 """What a user says about their data: where it lies in a file, and what link it came from."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 AXES_HELP = (
     "The array's axes in order, from: sample, time, rx, layer, subcarrier, subband, delay, antenna, port, angle, "
@@ -23,3 +23,33 @@ class ReadOptions:
     ] = None
     interval: Annotated[float | None, "Seconds between one user's reports."] = None
     delay_rows: Annotated[int | None, "Delay rows to keep, or that a new model takes. [default: no cut]"] = None
+
+
+@dataclass(frozen=True)
+class ScenarioOptions:
+    """The settings of the scenarios. Each takes those that its channel model has."""
+
+    num_antennas: Annotated[int | None, "Antennas in the linear array (COST 2100). [default: 32]"] = None
+    num_subcarriers: Annotated[int | None, "[default: 1024, or 52 resource blocks for 3GPP]"] = None
+    delay_rows: Annotated[int | None, "Delay rows to keep. [default: 32, or all for 3GPP]"] = None
+    spacing: Annotated[float | None, "Between antennas, in wavelengths. [default: 0.5]"] = None
+    bs_position: Annotated[tuple[float, float] | None, "The base station's x,y in metres (COST 2100)."] = None
+    array: Annotated[str | tuple[int, int, int] | None, "Columns,rows,polarisations (3GPP). [default: 8,2,2]"] = None
+    user_antennas: Annotated[int | None, "Antennas of a user (3GPP). [default: 4]"] = None
+    carrier: Annotated[float | None, "In Hz (3GPP). [default: 2e9]"] = None
+    bandwidth: Annotated[float | None, "In Hz (3GPP). [default: 9.36e6]"] = None
+    spec_version: Annotated[str | None, "Of TR 38.901. [default: 16.1]"] = None
+
+
+@dataclass(frozen=True)
+class PairOptions:
+    """How training pairs are made of the data."""
+
+    cnr: Annotated[Any, "In dB: values, a range low:high, or inf. [default: -5:30]"] = None
+    noise: Annotated[str, "gaussian, laplacian, impulsive or multiplicative."] = "gaussian"
+    seed: Annotated[int, "The same seed gives the same result."] = 0
+    val: Annotated[Any, "Validation channels. [default: some users are held out]"] = None
+    samples: Annotated[int | None, "Train on a fixed set of this many users."] = None
+    fixed_noise: Annotated[bool, "Draw each sample's noise once; no augmentation."] = False
+    noisy: Annotated[Any, "Measured estimates that pair with the clean channels."] = None
+    noisy_only: Annotated[bool, "The data is noisy, and has no clean version."] = False

@@ -2,67 +2,139 @@
 
 import inspect
 import os
+from dataclasses import asdict, fields, is_dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
-from ancinet.core.arrays import Channels
-from ancinet.core.errors import AncinetError, choose
+from ancinet.core.arrays import Shape
+from ancinet.core.errors import AncinetError, choose, whole_number
+from ancinet.core.options import flag, takes
 from ancinet.core.streams import Purpose, Stream
-from ancinet.csi.precoders import as_precoders
-from ancinet.sources.base import ArraySource, GeneratedSource, Scenario, Source
-from ancinet.sources.files.reader import ChannelFile, Reading
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Panel
+from ancinet.csi.precoders import SUBBANDS
+from ancinet.sources.base import GeneratedSource, MemorySource, Scenario, Source
+from ancinet.sources.derived import DeclaredSource, as_precoders, matching
+from ancinet.sources.files.reader import ChannelFile, open_channels
+from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 MAX_SAMPLES = 10**9
 
-SCENARIOS = {
-    **dict.fromkeys(("indoor", "outdoor", "outdoor-nlos"), "ancinet.sources.cost2100.generator:Cost2100"),
-    **dict.fromkeys(("uma", "umi", "cdl-c"), "ancinet.sources.tr38901:Tr38901"),
-}
+LINEAR_SCENARIOS = dict.fromkeys(("indoor", "outdoor", "outdoor-nlos"), "ancinet.sources.cost2100.generator:Cost2100")
+SCENARIOS = LINEAR_SCENARIOS | dict.fromkeys(("uma", "umi", "cdl-c"), "ancinet.sources.tr38901:Tr38901")
 
 
-def scenario(name: str, **settings: Any) -> Scenario:
+@takes(ScenarioOptions, others=True)
+def scenario(name: str | Scenario, **settings: Any) -> Scenario:
     """A scenario with settings other than its defaults. It can stand wherever a scenario's name does."""
-    kind = resolve_name(choose(SCENARIOS, name, "scenario"))
     settings = {key: value for key, value in settings.items() if value is not None}
+    if not isinstance(name, str):
+        return scenario(**described(name) | settings) if settings else name
+    kind = resolve_name(choose(SCENARIOS, name, "scenario"))
     known = list(inspect.signature(kind).parameters)[1:]
     for key in settings:
         if key not in known:
             raise AncinetError(f"{name} has no setting {key}: its settings are {', '.join(known)}")
-    return kind(name, **settings)
+    return kind(name, **{key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()})
 
 
-def check_count(count: int) -> int:
-    if not 1 <= count <= MAX_SAMPLES:
-        raise AncinetError(f"the number of samples must be from 1 to {MAX_SAMPLES:,}, got {count}")
-    return count
+def described(chosen: Any) -> dict[str, Any]:
+    """A scenario as the arguments of `scenario`."""
+    return asdict(chosen) if is_dataclass(chosen) and not isinstance(chosen, type) else {"name": chosen.name}
 
 
-def open_source(data: Any, reading: Reading, stream: Stream, count: int, columns: int | None = None) -> Source:
-    """`data` as a source. A scenario gives `count` samples of `stream`, at the model's size if only named."""
+def is_scenario(data: Any) -> bool:
+    return data in SCENARIOS if isinstance(data, str) else hasattr(data, "draw")
+
+
+def check_count(count: Any) -> int:
+    return whole_number(count, "the number of samples", 1, MAX_SAMPLES)
+
+
+def check_options_apply(options: ReadOptions, *inputs: Any) -> None:
+    """Refuse options that describe a file or an array, where none of the `inputs` is one."""
+    if all(data is None or is_scenario(data) or isinstance(data, Csi | Source) for data in inputs):
+        for field in fields(options):
+            if getattr(options, field.name) is not None and field.name not in ("array", "delay_rows"):
+                raise AncinetError(f"{flag(field.name)} describes a file or an array, and there is none here")
+
+
+def open_source(
+    data: Any, options: ReadOptions, stream: Stream, users: int, *, shape: Shape | None = None, precoders: bool = False
+) -> Source:
+    """`data` as a source. A scenario gives `users` users of `stream`.
+
+    A COST 2100 scenario that is only named is drawn at a model's `shape`. With `precoders`, the data is wanted for
+    its precoders, and a plain array is taken to hold them.
+    """
     if isinstance(data, Source):
         return data
-    if isinstance(data, str) and data in SCENARIOS:
-        antennas = columns if "cost2100" in SCENARIOS[data] else None
-        data = scenario(data, delay_rows=reading.delay_rows or reading.model_rows, num_antennas=antennas)
-    if hasattr(data, "draw") and reading.precoders and hasattr(data, "uncut"):
-        return GeneratedSource(data.uncut(), stream, check_count(count) * data.receivers)
-    if hasattr(data, "draw"):
-        return GeneratedSource(data, stream, check_count(count))
-    if not isinstance(data, str | os.PathLike):
-        return ArraySource(data, holds_precoders=reading.precoders)
-    if not os.path.exists(data):
+    if isinstance(data, Csi):
+        return _declared(MemorySource(data), options)
+    if is_scenario(data):
+        return _generated(data, options, stream, check_count(users), shape, precoders)
+    if isinstance(data, str | os.PathLike) and not os.path.exists(data):
         raise AncinetError(f"there is no file {data}, and no scenario of that name ({', '.join(SCENARIOS)})")
-    return ChannelFile(data, reading)
+    return open_channels(data, options, precoders=precoders)
 
 
+def _declared(source: Source, options: ReadOptions) -> Source:
+    return source if options.array is None else DeclaredSource(source, Panel.parse(options.array))
+
+
+def _generated(
+    data: Any, options: ReadOptions, stream: Stream, users: int, shape: Shape | None, precoders: bool
+) -> Source:
+    name = data if isinstance(data, str) else data.name
+    if name not in LINEAR_SCENARIOS:
+        return GeneratedSource(scenario(data, array=options.array), stream, users)
+    if options.array is not None and not precoders:
+        raise AncinetError(f"{name} has a line of antennas, so --array does not apply")
+    if isinstance(data, str):
+        rows, ports = shape or (None, None)
+        data = scenario(name, delay_rows=options.delay_rows or (None if precoders else rows), num_antennas=ports)
+    return _declared(GeneratedSource(data, stream, users), options)
+
+
+def open_companion(data: Any, source: Source, options: ReadOptions, stream: Stream, users: int) -> Source:
+    """Data that goes with `source`, on the same link: in our own layout, or else in that of `source`."""
+    if isinstance(source, ChannelFile) and not (is_scenario(data) or isinstance(data, Csi | Source)):
+        return matching(source.companion(data, options), source)
+    link = source.link
+    options = replace(options, delay_rows=None, array=None if is_scenario(data) else options.array)
+    return matching(open_source(data, options, stream, users, shape=link.shape, precoders=link.holds_precoders), source)
+
+
+def _drawn(name: str | Scenario, users: int, seed: int | None, subbands: int | None) -> Source:
+    source = open_source(name, ReadOptions(), Stream.of(seed, Purpose.GENERATE), users)
+    return source if subbands is None else as_precoders(source, subbands)
+
+
+def generated_source(chosen: Scenario, samples: int, seed: int | None, subbands: int | None) -> Source:
+    """Whole users enough for `samples` samples: of channels or, given `subbands`, of precoders."""
+    a_user = chosen.link.receivers if subbands is None else 1
+    return _drawn(chosen, -(-check_count(samples) // a_user), seed, subbands)
+
+
+@takes(ScenarioOptions, others=True)
 def generate(
-    name: str | Scenario, count: int, *, seed: int | None = None, precoders: bool = False, **settings: Any
-) -> Channels:
-    """Draw `count` independent channels of a scenario, complex64 [sample, delay, angle].
+    name: str | Scenario,
+    count: int,
+    *,
+    seed: int | None = None,
+    precoders: bool = False,
+    subbands: int = SUBBANDS,
+    **settings: Any,
+) -> Any:
+    """Draw `count` channels of a scenario, complex64 [sample, delay, angle]. A user's antennas are consecutive samples.
 
-    The COST 2100 scenarios take `num_antennas`, `num_subcarriers`, `delay_rows`, `spacing` and `bs_position`.
-    With `precoders`, the result is each user's precoders, [sample, subband, port].
+    With `precoders`, the result is `count` users' precoders, [sample, subband, port].
     """
-    chosen = scenario(name, **settings) if isinstance(name, str) else name
-    source = open_source(chosen, Reading(precoders=precoders), Stream.of(seed, Purpose.GENERATE), count)
-    return (as_precoders(source) if precoders else source).read_all()
+    source = generated_source(scenario(name, **settings), count, seed, subbands if precoders else None)
+    return source.read_all().plain[: int(count)]
+
+
+@takes(ScenarioOptions, others=True)
+def generate_csi(name: str | Scenario, users: int, *, seed: int | None = None, **settings: Any) -> Csi:
+    """Draw the channels of `users` users of a scenario, with their link."""
+    return _drawn(scenario(name, **settings), users, seed, None).read_all()

@@ -1,6 +1,5 @@
-"""3GPP TR 38.901 channels, drawn by Sionna. Each of a user's antennas gives one sample."""
+"""3GPP TR 38.901 channels, drawn by Sionna."""
 
-import math
 import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import MAX_ENTRIES, Channels, Shape
+from ancinet.core.arrays import MAX_ENTRIES, Channels
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.streams import Stream
-from ancinet.csi.precoders import Array, antenna_array
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.transforms import to_angular_delay
 
 USERS_AT_ONCE = 16
@@ -30,55 +30,46 @@ class Tr38901:
     """
 
     name: str
-    array: Array = (8, 2, 2)
+    array: tuple[int, int, int] = (8, 2, 2)
     user_antennas: int = 4
     carrier: float = 2e9
     bandwidth: float = 52 * 180e3
     num_subcarriers: int = 52
-    delay_rows: int = 32
+    delay_rows: int | None = None  # None keeps them all
     spacing: float = 0.5
     spec_version: str = "16.1"
 
     is_slow = True  # so training keeps a fixed set
 
     def __post_init__(self) -> None:
-        antenna_array(self.array, math.prod(self.array))
-        if not 1 <= self.delay_rows <= self.num_subcarriers:
-            raise AncinetError(f"cannot keep {self.delay_rows} delay rows of {self.num_subcarriers} subcarriers")
-        if not 1 <= self.user_antennas * self.num_subcarriers * math.prod(self.array) <= MAX_ENTRIES:
-            raise AncinetError(f"user antennas × subcarriers × ports must be from 1 to {MAX_ENTRIES:,}")
+        object.__setattr__(self, "array", Panel.parse(self.array).sizes)
         if not (5e8 <= self.carrier <= 1e11 and 0 < self.bandwidth < self.carrier and 0 < self.spacing < 1000):
             raise AncinetError("the carrier must be from 0.5e9 to 100e9 Hz, with a positive bandwidth and spacing")
+        if self.link.receivers * self.num_subcarriers * self.link.panel.ports > MAX_ENTRIES:
+            raise AncinetError(f"user antennas × subcarriers × ports must be from 1 to {MAX_ENTRIES:,}")
 
     @property
-    def shape(self) -> Shape:
-        return self.delay_rows, math.prod(self.array)
+    def link(self) -> Link:
+        rows = self.num_subcarriers if self.delay_rows is None else self.delay_rows
+        band = Band(rows, carrier_hz=self.carrier, uncut=self.num_subcarriers)
+        band = replace(band, spacing_hz=self.bandwidth / rows)
+        return Link(Panel(*self.array, self.spacing), band, self.user_antennas)
 
-    @property
-    def receivers(self) -> int:
-        return self.user_antennas
-
-    @property
-    def whole_band(self) -> int:
-        return self.num_subcarriers
-
-    def uncut(self) -> "Tr38901":
-        """The scenario with every delay row kept, as precoders need."""
-        return replace(self, delay_rows=self.num_subcarriers)
-
-    def draw(self, stream: Stream, start: int, stop: int) -> Channels:
-        """Samples `start` to `stop` of `stream`, complex [sample, delay, angle]."""
+    def draw(self, stream: Stream, start: int, stop: int) -> Csi:
+        """Users `start` to `stop` of `stream`."""
         if find_spec("sionna") is None:
             raise AncinetError(f"{self.name} channels need Sionna: pip install 'ancinet[3gpp]'")
+        whole = replace(self, delay_rows=None)
 
         def draw_block(rng: np.random.Generator, count: int) -> Channels:
-            return _draw_users(self.uncut(), int(rng.integers(2**63)))[:, : self.delay_rows]
+            return _draw_users(whole, int(rng.integers(2**63)))[:, :, : self.delay_rows]
 
-        return replace(stream, block=USERS_AT_ONCE * self.user_antennas).draw(draw_block, start, stop)
+        return Csi.of_images(replace(stream, block=USERS_AT_ONCE).draw(draw_block, start, stop), self.link)
 
 
 @lru_cache(256)  # the same test and validation users are asked for again and again
 def _draw_users(scenario: Tr38901, seed: int) -> Channels:
+    """A block of users, [user, rx, delay, angle]."""
     import torch
 
     # Importing and seeding Sionna both reseed PyTorch.
@@ -99,11 +90,12 @@ def _draw_users(scenario: Tr38901, seed: int) -> Channels:
             gains, delays = model(USERS_AT_ONCE, 1, 1.0) if scenario.name == "cdl-c" else model(1, 1.0)  # one instant
         finally:
             vars(config).update(callers)
-    gains, delays = gains.numpy()[:, 0, :, 0, :, :, 0][:, :, ports], delays.numpy()[:, 0, 0].astype(np.float64)
+    gains = gains.numpy()[:, 0, :, 0, :, :, 0][:, :, ports]  # [user, rx, port, path]
+    delays = delays.numpy()[:, 0, 0].astype(np.float64)
     bins = np.arange(scenario.num_subcarriers) / scenario.num_subcarriers
     phases = np.exp(-2j * np.pi * bins[:, None] * (delays[:, None, None] * scenario.bandwidth + LEAD_ROWS))
     response = phases @ gains.swapaxes(2, 3)
-    return to_angular_delay(response.reshape(-1, *scenario.shape)).astype(np.complex64)
+    return to_angular_delay(response).astype(np.complex64)
 
 
 def _model(scenario: Tr38901) -> tuple[Any, np.ndarray]:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ancinet.core.archive import read_archive, write_archive
 from ancinet.core.errors import AncinetError
-from ancinet.training.job import flag
+from ancinet.core.options import flag
+from ancinet.training.run import Run
 
 
 @dataclass
@@ -28,8 +29,11 @@ def save_checkpoint(path: Path, options: dict[str, Any], state: RunState, tensor
     write_archive(path, "checkpoint", {"options": options, "state": asdict(state)}, arrays, force=True)
 
 
-def load_checkpoint(path: Path, options: dict[str, Any]) -> tuple[RunState, dict[str, Tensor]]:
-    """Read a checkpoint that a run with the same `options` wrote."""
+def load_checkpoint(run: Run) -> tuple[RunState, dict[str, Tensor]]:
+    """Where `run` starts: from nothing, or from the checkpoint that a run with the same options wrote."""
+    path, options = run.checkpoint, run.options
+    if not (run.resume and path and path.exists()):
+        return RunState(), {}
     header, arrays = read_archive(path, "checkpoint")
     for name in sorted(options.keys() | header["options"].keys()):
         if (then := header["options"].get(name)) != (now := options.get(name)):

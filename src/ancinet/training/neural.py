@@ -1,35 +1,70 @@
 """Train a neural codec: assemble its network, plan the stages, run them, and fit its quantiser."""
 
 import copy
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.runner import Runner, best_device
+from ancinet.backends.runner import Runner, best_device
 from ancinet.bitstream.quantiser import Quantiser
-from ancinet.codecs.base import Codec
+from ancinet.bitstream.reports import MAX_BITS
+from ancinet.codecs.model_file import load
 from ancinet.codecs.neural import NeuralCodec, build_network
+from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
 from ancinet.codecs.registry import CUSTOM
 from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, whole_number
+from ancinet.core.options import flag
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.networks.layers import Decoder, Encoder
+from ancinet.sources.pairs import Pairs
 from ancinet.training import initialise, ranks
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
-from ancinet.training.job import Job, flag
-from ancinet.training.loop import Budget, Progress, Trainer, as_tensor, prepare
+from ancinet.training.loop import Budget, Trainer, as_tensor, prepare
+from ancinet.training.recipes import recipe_for
+from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
 DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
-DENOISER_ORDER, CODEC_ORDER = 0.2, 0.75
+DENOISER_ORDER = 0.2
+CODEC_ORDER = 0.75
+
+
+def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
+    """What `NeuralCodec.fit` does."""
+    name = options.codec or (CUSTOM if options.network else "ancinet")
+    models = _named_models(options, pairs)
+    if options.bits is not None:
+        whole_number(options.bits, "--bits", NeuralCodec.min_bits, MAX_BITS)
+    site, images = NeuralCodec.frame(pairs, next(iter(models.values()), None))
+    for role, model in models.items():
+        if model.shape != images.shape:
+            raise AncinetError(f"the {flag(role)} model takes samples of another size than the others")
+    sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
+    size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
+    data = TrainingData(images, recipe_for(options.recipe, name, options.learning_rate))
+    codec = NeuralTraining(options, name, size, data, models).run(run or Run())
+    codec.site = site
+    return codec
+
+
+def _named_models(options: NeuralOptions, pairs: Pairs) -> dict[str, NeuralCodec]:
+    models = {}
+    for role in MODEL_ROLES:
+        if getattr(options, role) is not None:
+            model = load(getattr(options, role), options.network)
+            if not isinstance(model, NeuralCodec):
+                raise AncinetError(f"{flag(role)} needs a neural model, not a {model.name} model")
+            model.coded_link(pairs.link, pairs.source.name)
+            model.check_rows(pairs.reading.delay_rows)
+            models[role] = model
+    return models
 
 
 class _Quantised(nn.Module):
@@ -37,77 +72,98 @@ class _Quantised(nn.Module):
 
     def __init__(self, quantiser: Quantiser, bits: int) -> None:
         super().__init__()
-        self.quantiser, self.bits = quantiser, bits
+        self.quantiser = quantiser
+        self.bits = bits
 
     def forward(self, codewords: Tensor) -> Tensor:
         values = codewords.float().nan_to_num().numpy(force=True)
-        rounded = self.quantiser.unpack(self.quantiser.pack(values, np.ones(len(values)), self.bits), self.bits)[0]
+        payloads = self.quantiser.pack(values, np.ones(len(values)), self.bits)
+        rounded, _ = self.quantiser.unpack(payloads, self.bits)
         return codewords + torch.from_numpy(rounded - values).to(codewords.device)
 
 
 class NeuralTraining:
-    def __init__(self, job: Job, name: str, size: int, data: TrainingData, models: dict[str, Codec]) -> None:
-        self.job, self.name, self.size, self.data = job, name, size, data
-        self.models = {role: model for role, model in models.items() if isinstance(model, NeuralCodec)}
-        for role in models.keys() - self.models.keys():
-            raise AncinetError(f"{flag(role)} needs a neural model, not a {models[role].name} model")
-        self.minutes = job.minutes or (None if job.epochs or data.recipe.epochs else DEFAULT_MINUTES)
-        self.epoch_samples = max(1, round((job.epochs or data.recipe.epochs or 0) * data.count))
+    def __init__(
+        self, options: NeuralOptions, name: str, size: int, data: TrainingData, models: dict[str, NeuralCodec]
+    ) -> None:
+        self.options = options
+        self.name = name
+        self.size = size
+        self.data = data
+        self.models = models
+        self.pair_options = data.images.pairs.options
+        epochs = options.epochs or data.recipe.epochs
+        self.minutes = options.minutes or (None if epochs else DEFAULT_MINUTES)
+        self.epoch_samples = max(1, round((epochs or 0) * data.count))
         # Setting up and finishing take samples too, in proportion to the budget.
         self.effort = int(self.minutes * 20_000) if self.minutes else self.epoch_samples
 
-    def run(self, checkpoint: Path | None, resume: bool, on_progress: Callable[[Progress], None] | None) -> NeuralCodec:
-        device, options = best_device(), self.job.described()
-        state, tensors = load_checkpoint(checkpoint, options) if checkpoint and resume else (RunState(), {})
+    def run(self, run: Run) -> NeuralCodec:
+        device = best_device()
+        recipe = self.data.recipe
+        state, tensors = load_checkpoint(run)
         with torch.random.fork_rng(devices=[]), ranks.team(device):
-            torch.default_generator.manual_seed(self.job.seed)
+            torch.default_generator.manual_seed(self.pair_options.seed)
             self.network = self._assemble()
             if tensors:
                 self.network.load_state_dict(under("network", tensors))
-            names, recipe = self._stage_names(), self.data.recipe
             limit = self._affordable(50, 64, recipe.validation_samples) if recipe.tuned else recipe.validation_samples
-            validation = self.data.validation(limit)
-            trainer = Trainer(
-                self.network, self.data, validation, device, state, tensors, checkpoint, options, on_progress
-            )
+            trainer = Trainer(self.network, self.data, self.data.validation(limit), device, state, tensors, run)
+            names = self._stage_names()
             shares = [STAGE_SHARES[name] if self.minutes and recipe.tuned else 1.0 for name in names]
             for index in range(state.stage, len(names)):
                 if state.samples == 0:
                     self._initialise(names[index])
                 ranks.share_weights(self.network.to(device))
-                seconds = self.minutes and 60 * self.minutes * shares[index] / sum(shares)
-                budget = Budget(seconds=seconds) if seconds else Budget(samples=self.epoch_samples)
-                trainer.run(self._stage(names[index]), budget, sum(shares[index + 1 :]) / shares[index])
-            if self.job.denoiser_only:
+                later_stages = sum(shares[index + 1 :]) / shares[index]
+                trainer.run(self._stage(names[index]), self._budget(shares[index] / sum(shares)), later_stages)
+            if self.options.denoiser_only:
                 self._initialise("codec")
             return self._finish(state)
 
+    def _budget(self, share: float) -> Budget:
+        return Budget(seconds=60 * self.minutes * share) if self.minutes else Budget(samples=self.epoch_samples)
+
     def _affordable(self, fraction: int, least: int, most: int) -> int:
-        return min(
-            max(self.effort // fraction, least),
-            most,
-            8 * chunk_rows(self.data.shape) if self.data.recipe.tuned else most,
-        )
+        """One in `fraction` of the samples that training will see, within limits."""
+        if self.data.recipe.tuned:
+            most = min(most, 8 * chunk_rows(self.data.shape))
+        return min(max(self.effort // fraction, least), most)
 
     def _assemble(self) -> Any:
-        network = build_network(self.name, self.data.shape, self.size, self.job.network)
-        parts = {"denoiser": network.denoiser, "encoder": network.encoder, "decoder": network.decoder}
-        self.untrained = {name for name, part in parts.items() if part is not None}
+        network = build_network(self.name, self.data.shape, self.size, self.options.network)
+        self.untrained = {part for part in ("denoiser", "encoder", "decoder") if getattr(network, part) is not None}
+        self.decoder_name = self.name
         if "init" in self.models:
-            network, self.untrained = self._start_from(self.models["init"]), set()
-        for role, part in ("teacher", "decoder"), ("decoder", "decoder"), ("denoiser", "denoiser"):
-            if role not in self.models or (role == "teacher" and "init" in self.models):
-                continue
-            model = self.models[role]
-            if part == "denoiser" and (network.denoiser is None or not model.can_denoise):
+            network = self._start_from(self.models["init"])
+            self.untrained = set()
+            self.decoder_name = self.models["init"].decoder_name
+        elif "teacher" in self.models:
+            self._borrow_decoder(network, "teacher")
+        if "teacher" in self.models:
+            self._check_size("teacher")
+        if "decoder" in self.models:
+            self._borrow_decoder(network, "decoder")
+        if "denoiser" in self.models:
+            if network.denoiser is None or not self.models["denoiser"].can_denoise:
                 raise AncinetError("--denoiser needs a model that has a denoiser, and a codec that takes one")
-            if part == "decoder" and model.codeword_size != self.size:
-                raise AncinetError(f"the {flag(role)} model has codewords of {model.codeword_size}, not {self.size}")
-            setattr(network, part, copy.deepcopy(getattr(model.network, part)).requires_grad_(role == "teacher"))
-            self.untrained.discard(part)
-        if self.job.denoiser_only and network.denoiser is None:
+            network.denoiser = copy.deepcopy(self.models["denoiser"].network.denoiser).requires_grad_(False)  # type: ignore[union-attr]
+            self.untrained.discard("denoiser")
+        if self.options.denoiser_only and network.denoiser is None:
             raise AncinetError(f"--denoiser-only needs a codec with a denoiser, and {self.name} has none")
         return network
+
+    def _check_size(self, role: str) -> None:
+        size = self.models[role].codeword_size
+        if size != self.size:
+            raise AncinetError(f"the {flag(role)} model has codewords of {size}, not {self.size}")
+
+    def _borrow_decoder(self, network: Any, role: str) -> None:
+        """A teacher's goes on learning; that of `--decoder` is frozen."""
+        self._check_size(role)
+        network.decoder = copy.deepcopy(self.models[role].network.decoder).requires_grad_(role == "teacher")
+        self.decoder_name = self.models[role].decoder_name
+        self.untrained.discard("decoder")
 
     def _start_from(self, model: NeuralCodec) -> Any:
         if model.name != self.name:
@@ -122,15 +178,15 @@ class NeuralTraining:
         return network
 
     def _stage_names(self) -> list[str]:
-        job = self.job
-        if job.denoiser_only:
+        options = self.options
+        if options.denoiser_only:
             return ["denoiser"]
-        names = ["end-to-end" if job.end_to_end else "codec"]
+        names = ["end-to-end" if options.end_to_end else "codec"]
         if "teacher" in self.models:
             names.insert(0, "imitation")
-        if self.network.denoiser is not None and not job.end_to_end and "denoiser" not in self.models:
+        if self.network.denoiser is not None and not options.end_to_end and "denoiser" not in self.models:
             names.insert(0, "denoiser")
-        if job.bits:
+        if options.bits:
             return ["quantised"] if "init" in self.models else [*names, "quantised"]
         return names
 
@@ -144,15 +200,12 @@ class NeuralTraining:
         network = self.network.cpu()
         if not self.data.recipe.tuned:
             return
+        few = self._affordable(50, 32, 128)
         if "denoiser" in self.untrained and stage in ("denoiser", "end-to-end"):
-            initialise.initialise_denoiser(
-                network.denoiser, as_tensor(self._through(None, self._affordable(50, 32, 128)))
-            )
+            initialise.initialise_denoiser(network.denoiser, as_tensor(self._through(None, few)))
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
-            inputs = Runner(network.denoiser or nn.Identity(), self.data.shape)(
-                batch.inputs[: self._affordable(50, 32, 128)]
-            )
+            inputs = Runner(network.denoiser or nn.Identity(), self.data.shape)(batch.inputs[:few])
             keep = "decoder" not in self.untrained
             initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
@@ -163,43 +216,40 @@ class NeuralTraining:
         return next((name for name in self._stage_names() if name != "denoiser"), "codec")
 
     def _stage(self, name: str) -> Stage:
-        network, shape = self.network, self.data.shape
-        of_denoiser, of_decoder = map(initialise.output_parameters, (network.denoiser, network.decoder))
+        network = self.network
+        of_denoiser = initialise.output_parameters(network.denoiser)
+        of_decoder = initialise.output_parameters(network.decoder)
         if name == "denoiser":
             return Stage(name, network.denoiser, DENOISER_ORDER, output_parameters=of_denoiser)
-        layers, front = [network.encoder, network.decoder], None
-        if network.denoiser is not None and self.job.end_to_end:
+        layers = [network.encoder, network.decoder]
+        front = None
+        if network.denoiser is not None and self.options.end_to_end:
             layers.insert(0, network.denoiser)
         elif network.denoiser is not None:
-            front = Runner(network.denoiser, shape)
+            front = Runner(network.denoiser, self.data.shape)
         if name == "imitation":
-            return Stage(
-                name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, self.models["teacher"].compress, of_denoiser
-            )
+            teacher = self.models["teacher"].compress
+            return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, teacher, of_denoiser)
         if name == "quantised":
-            layers.insert(-1, _Quantised(self._quantiser(), self.job.bits or 0))
+            layers.insert(-1, _Quantised(self._quantiser(), int(self.options.bits or 0)))
         return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=of_denoiser + of_decoder)
 
     def _quantiser(self) -> Quantiser:
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
-        codewords = self._through(
-            self.network.handset, 256 if self.job.denoiser_only else self._affordable(16, 256, 16384)
-        )
-        return Quantiser.fit(codewords, Stream.of(self.job.seed, Purpose.FIT).generator())
+        count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)
+        codewords = self._through(self.network.handset, count)
+        return Quantiser.fit(codewords, Stream.of(self.pair_options.seed, Purpose.FIT).generator())
 
     def _finish(self, state: RunState) -> NeuralCodec:
-        job, frozen = self.job, self.models.get("decoder")
-        own_class = job.described().get("network") if self.name == CUSTOM else None
+        own_class = plain(self.options.network) if CUSTOM in (self.name, self.decoder_name) else None
         codec = NeuralCodec(self.name, self.data.shape, self.size, self.network, own_class)
-        donor = frozen or self.models.get("teacher")
-        codec.decoder_name = donor.decoder_name if donor else self.name
+        codec.decoder_name = self.decoder_name
         codec.quantiser = self._quantiser()
-        white_noise = job.noise == "gaussian" and job.noisy is None
+        codec.denoises = not self.options.end_to_end
+        codec.white_noise = self.pair_options.noise == "gaussian" and self.pair_options.noisy is None
         if "denoiser" in self.models:
-            white_noise = self.models["denoiser"].record.get("white_noise", False)
-        # Trained end to end, the first module's output need not look like a channel.
-        codec.record = {"denoises": not job.end_to_end, "white_noise": white_noise}
+            codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
-        codec.record |= {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
+        codec.record = {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
         return codec

@@ -2,33 +2,33 @@
 
 import logging
 import os
-import shlex
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
-from ancinet.codecs.registry import CODECS, CUSTOM, NETWORKS, codec_class
+from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
+from ancinet.codecs.registry import CUSTOM, codec_class, is_network
 from ancinet.core.atomic import PathLike, check_output
-from ancinet.core.errors import AncinetError, choose
-from ancinet.core.streams import Purpose, Stream
-from ancinet.csi.noise import NOISE_KINDS
-from ancinet.csi.transforms import power_profile
-from ancinet.sources.files.reader import Reading
-from ancinet.training.data import TrainingData
-from ancinet.training.job import Job, codeword_size, flag
-from ancinet.training.recipes import recipe_for
+from ancinet.core.errors import AncinetError
+from ancinet.core.options import flag, gather, given, is_default, keywords, takes
+from ancinet.sources import fingerprints, scenarios
+from ancinet.sources.options import PairOptions, ReadOptions
+from ancinet.sources.pairs import Pairs
+from ancinet.training.recipes import Recipe, recipe_for
+from ancinet.training.run import Run, described
 
-DEFAULT_RATIO = "1/16"
-MODEL_ROLES = "init", "decoder", "teacher", "denoiser"
-NEURAL_OPTIONS = *MODEL_ROLES, "end_to_end", "denoiser_only", "learning_rate"
+GROUPS = NeuralOptions, PairOptions, ReadOptions
+MEASURED_SAMPLES = 64
+MEASURED_BITS = 64, 256, 1024  # an antenna
 
 log = logging.getLogger("ancinet")
 
 
+@takes(*GROUPS, others=True)
 def train(
     data: Any,
     *,
@@ -38,69 +38,103 @@ def train(
     on_progress: Callable[[Any], None] | None = None,
     **options: Any,
 ) -> Codec:
-    """Train a codec on a scenario, a file or an array [sample, delay, angle], and return it.
+    """Train a codec on a scenario, a file, a `Csi` or an array [sample, delay, angle], and return it.
 
-    `options` are those of `ancinet train`, with underscores: `codec`, `ratio`, `minutes`, `epochs`, `cnr` and so on.
-    With `output` the model is saved there, and checkpoints beside it let `resume` go on after an interruption.
+    With `output` the model is saved there, and a network's checkpoints beside it let `resume` go on after an
+    interruption. A codec refuses the options that it has no use for; one that you registered takes its own too.
     """
-    job = Job(data, **options)
+    options = _without_defaults(options)
     checkpoint = _checkpoint_path(output, force, resume)
-    choose(NOISE_KINDS, job.noise, "kind of noise")
-    models = {role: load(getattr(job, role), job.network) for role in MODEL_ROLES if job.has(role)}
-    name = CUSTOM if job.has("network") else job.codec or (models["init"].name if "init" in models else "ancinet")
-    choose(CODECS, name, "codec")
-    if name == CUSTOM and not job.has("network"):
-        raise AncinetError("a custom codec needs --network module:Class")
-
-    reading, first = Reading(job.key, job.axes, job.delay_rows), next(iter(models.values()), None)
-    if first:
-        reading = first.reading(reading)
-    if name == "precoder":
-        from ancinet.training.precoder import fit_precoder_codec
-
-        codec = fit_precoder_codec(job, replace(reading, precoders=True))
+    run = Run(described({"data": data} | options), checkpoint, resume, on_progress)
+    models = {role: load(options[role], options.get("network")) for role in MODEL_ROLES if role in options}
+    name = _codec_name(options, models)
+    kind = codec_class(name)
+    _check_options(name, kind, options)
+    own_options = gather(kind.Options, options | models | {"codec": name})
+    pair_options = gather(PairOptions, options)
+    reading = gather(ReadOptions, options)
+    if is_network(name):
+        recipe = recipe_for(own_options.recipe, name, own_options.learning_rate)
+        shape = next((model.shape for model in models.values()), None)
+        pair_options = _by_recipe(pair_options, recipe, data)
+        pairs = Pairs(data, pair_options, reading, shape=shape, most_held_out=recipe.validation_samples)
+        codec = kind.fit(pairs, own_options, run)
     else:
-        supply = TrainingData(
-            job, recipe_for(job.recipe, name, job.learning_rate), reading, first.shape[1] if first else None
-        )
-        for model in models.values():
-            model.check_shape(supply.shape, supply.source.name)
-        codec = _fit(job, name, supply, models, checkpoint, resume, on_progress)
-        profile = power_profile(supply.examples(512).noisy if job.noisy_only else supply.validation(512).target, axis=1)
-        codec.record |= {"window_start": supply.window_start, "delay_profile": profile.round(6).tolist()}
-        codec.record["scenario"] = supply.scenario and asdict(supply.scenario)
-    codec.record |= {"command": _command(job), "ancinet_version": version("ancinet")}
+        pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder")
+        codec = kind.fit(pairs, own_options)
+    _measure(codec, pairs)
+    codec.record |= _provenance(pairs, run)
     if output is not None and checkpoint is not None and os.environ.get("RANK", "0") == "0":
         codec.save(output, force)
         checkpoint.unlink(missing_ok=True)
     return codec
 
 
-def _fit(
-    job: Job,
-    name: str,
-    data: TrainingData,
-    models: dict[str, Codec],
-    checkpoint: Path | None,
-    resume: bool,
-    on_progress: Any,
-) -> Codec:
-    sizes = [model.codeword_size for role, model in models.items() if role != "denoiser" and model.codeword_size]
-    size = sizes[0] if sizes and job.ratio is None else codeword_size(job.ratio or DEFAULT_RATIO, data.shape)
-    if name in NETWORKS or name == CUSTOM:
-        from ancinet.training.neural import NeuralTraining  # loads PyTorch
+def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that were really given, in the order of the signature."""
+    defaults = {keyword.name: keyword.default for keyword in keywords(*GROUPS)}
+    names = ["codec", *defaults, *options]
+    return {name: options[name] for name in names if not is_default(options.get(name), defaults.get(name))}
 
-        if job.bits is not None and job.bits < Codec.min_bits:
-            raise AncinetError(f"{job.bits} bits are too few: the least that works is {Codec.min_bits}")
-        resume = resume and checkpoint is not None and checkpoint.exists()
-        return NeuralTraining(job, name, size, data, models).run(checkpoint, resume, on_progress)
-    for option in filter(job.has, NEURAL_OPTIONS):
-        raise AncinetError(f"{flag(option)} is for networks, and does not apply to {name}")
-    kind = codec_class(name)
-    if not hasattr(kind, "fit"):
-        raise AncinetError(f"{name} needs no training: use it as a model's name")
-    examples = data.examples(kind.examples_wanted(data.shape))
-    return kind.fit(examples, size, Stream.of(job.seed, Purpose.FIT).generator())
+
+def _codec_name(options: dict[str, Any], models: dict[str, Codec]) -> str:
+    name = options.get("codec")
+    if name is None and "network" in options and "init" not in models:
+        name = CUSTOM
+    if name is None:
+        name = models["init"].name if "init" in models else "ancinet"
+    uses_own_class = any(CUSTOM in (model.name, getattr(model, "decoder_name", "")) for model in models.values())
+    if name == CUSTOM and "network" not in options:
+        raise AncinetError("a custom codec needs --network module:Class")
+    if name != CUSTOM and "network" in options and not uses_own_class:
+        raise AncinetError(f"pass --codec {name} or --network, not both")
+    return name
+
+
+def _check_options(name: str, kind: Any, options: dict[str, Any]) -> None:
+    taken = {field.name for group in (kind.Options, PairOptions, ReadOptions) for field in fields(group)}
+    taken -= set(kind.unused_pair_options)
+    if kind.task == "precoder":
+        taken.discard("delay_rows")
+    for option in options.keys() - taken - {"codec"}:
+        if option in {field.name for field in fields(NeuralOptions)} - {"ratio"}:
+            raise AncinetError(f"{flag(option)} is for networks, and does not apply to {name}")
+        raise AncinetError(f"{flag(option)} does not apply to {name}")
+
+
+def _by_recipe(options: PairOptions, recipe: Recipe, data: Any) -> PairOptions:
+    """`options`, with the recipe's own defaults."""
+    if not given(options).keys() & {"cnr", "noisy", "noisy_only"}:
+        options = replace(options, cnr=recipe.cnr)
+    if options.samples is None and scenarios.is_scenario(data):
+        options = replace(options, samples=recipe.samples)
+    return options if recipe.tuned else replace(options, fixed_noise=True)
+
+
+def _measure(codec: Codec, pairs: Pairs) -> None:
+    """Note how well the codec does on held-out users, so that a handset can tell when other data does not suit it."""
+    users = min(-(-MEASURED_SAMPLES // pairs.samples_a_user), pairs.source.chunk_users)
+    examples = pairs.validation(users)
+    inputs = codec.take(examples.best)
+    receivers = inputs.link.receivers
+    budgets = [bits for bits in MEASURED_BITS if bits * receivers >= codec.least_bits(inputs.link)]
+    errors_db = []
+    for bits in budgets if codec.default_bits else [*budgets, None]:
+        found = codec.suitability(inputs, bits and bits * receivers)
+        assert found is not None  # validation data holds no blocked users
+        errors_db.append((bits, round(found.mean_error_db if examples.clean is None else found.distance_db, 2)))
+    codec.site = replace(codec.site, errors_db=tuple(errors_db))
+    if examples.clean is None and found:
+        # Without clean channels there is no NMSE to give.
+        codec.record |= {"validation_nmse_db": None, "validation_distance_db": round(found.distance_db, 2)}
+
+
+def _provenance(pairs: Pairs, run: Run) -> dict[str, Any]:
+    record = {"command": run.command, "ancinet_version": version("ancinet")}
+    if pairs.scenario:
+        return record | {"scenario": scenarios.described(pairs.scenario)}
+    seen = pairs.training(min(fingerprints.KEPT, pairs.source.chunk_users)).best
+    return record | {"scenario": None, "fingerprints": fingerprints.fingerprints(seen).tolist()}
 
 
 def _checkpoint_path(output: PathLike | None, force: bool, resume: bool) -> Path | None:
@@ -114,13 +148,3 @@ def _checkpoint_path(output: PathLike | None, force: bool, resume: bool) -> Path
     if resume and not checkpoint.exists():
         log.warning(f"there is no {checkpoint} to resume from: starting from the beginning")
     return checkpoint
-
-
-def _command(job: Job) -> str:
-    options = job.described()
-    words = ["ancinet", "train", options.pop("data")]
-    for name, value in options.items():
-        words += (
-            [flag(name)] if value is True else [flag(name), f"{value:g}" if isinstance(value, float) else str(value)]
-        )
-    return shlex.join(words)

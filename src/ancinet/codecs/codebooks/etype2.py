@@ -1,147 +1,126 @@
 """The eType II codebook of TS 38.214 Release 16 as a codec: rank 1, with real payload bits."""
 
-import math
+import struct
+from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
-import numpy as np
-
-from ancinet.bitstream.bit_fields import pack_fields, unpack_fields
-from ancinet.bitstream.reports import Feedback
-from ancinet.codecs.base import Codec, Cost
-from ancinet.codecs.codebooks.etype2_search import COMBINATIONS, PHASES, REFERENCES, Codebook, Report
-from ancinet.core.arrays import Channels, Shape, Tensors
+from ancinet.bitstream.reports import Reports, payload_bytes
+from ancinet.codecs.base import Codec, Cost, State
+from ancinet.codecs.codebooks.etype2_fields import field_widths, read_report, write_report
+from ancinet.codecs.codebooks.etype2_search import COMBINATIONS, Codebook
+from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows
-from ancinet.csi.precoders import SUBBANDS, Array, antenna_array
-from ancinet.sources.base import Source
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band, Link, Panel
+from ancinet.csi.precoders import SUBBANDS, USUAL_PANEL, precoding_panel
 
 MAX_SUBBANDS = 19
 DEFAULT_COMBINATION = 4
 BEST_FIRST = 6, 8, 7, 5, 4, 3, 2, 1  # by SGCS on urban macro channels: more bits are not always better
+WIDE_COMBINATIONS = 7, 8  # the standard allows these from 32 ports
+
+# A codebook has no weights to hash, so in place of a digest its feedback spells out its configuration:
+# N1, N2, polarisations, subbands and the combination. Version 1 has 0 for the last.
+CONFIGURATION = struct.Struct("6s5B21x")
 
 
-def _index_bits(choices: int) -> int:
-    return (choices - 1).bit_length()
+def _length(book: Codebook) -> int:
+    return sum(field_widths(book))
 
 
-def field_widths(book: Codebook) -> list[int]:
-    """Rotation, beams, taps, bitmap, strongest coefficient, reference amplitude, then amplitudes and phases."""
-    beams, taps, kept = book.sizes
-    choices = len(book.bases), math.comb(book.columns * book.rows, beams), math.comb(book.subbands - 1, taps - 1)
-    return [*map(_index_bits, choices), *[1] * (2 * beams * taps), _index_bits(kept), 4, *[7] * (kept - 1)]
-
-
-def _binomials(most: int, size: int) -> np.ndarray:
-    return np.array([[math.comb(n, k + 1) for n in range(most)] for k in range(size)], np.int64).reshape(size, most)
-
-
-def _rank(subsets: np.ndarray, most: int) -> np.ndarray:
-    """The index of each sorted subset of range(most) in the combinatorial number system."""
-    return _binomials(most, subsets.shape[1])[np.arange(subsets.shape[1]), subsets].sum(axis=1)
-
-
-def _unrank(ranks: np.ndarray, most: int, size: int) -> np.ndarray:
-    subsets = np.empty((len(ranks), size), np.int64)
-    for place, binomials in reversed(list(enumerate(_binomials(most, size)))):
-        subsets[:, place] = np.searchsorted(binomials, ranks, side="right") - 1
-        ranks = ranks - binomials[subsets[:, place]]
-    return subsets
-
-
-def _others(kept: np.ndarray, strongest: np.ndarray, most: int) -> np.ndarray:
-    """The places of the kept coefficients but the strongest, in order, followed by unused places."""
-    order = np.where(np.arange(kept.shape[1]) == strongest[:, None], 2, ~kept)
-    return np.argsort(order, kind="stable")[:, : most - 1]
-
-
-def write_report(book: Codebook, report: Report) -> np.ndarray:
-    others, widths = _others(report.kept, report.strongest, book.sizes[2]), field_widths(book)
-    coefficients = np.take_along_axis((report.amplitudes * PHASES + report.phases) * report.kept, others, axis=1)
-    strongest = (report.kept & (np.arange(report.kept.shape[1]) < report.strongest[:, None])).sum(axis=1)
-    choices = _rank(report.beams, book.columns * book.rows), _rank(report.taps[:, 1:] - 1, book.subbands - 1)
-    fields = np.column_stack([report.rotation, *choices, report.kept, strongest, report.reference, coefficients])
-    return pack_fields(fields, widths, sum(widths))
-
-
-def read_report(book: Codebook, payloads: np.ndarray) -> Report:
-    (beams, taps, most), fields = book.sizes, unpack_fields(payloads, field_widths(book))
-    end = 3 + 2 * beams * taps
-    kept, coefficients = fields[:, 3:end] > 0, np.zeros((len(fields), end - 3), np.int64)
-    strongest = (kept.cumsum(axis=1) > fields[:, end, None]).argmax(axis=1)
-    np.put_along_axis(coefficients, _others(kept, strongest, most), fields[:, end + 2 :], axis=1)
-    chosen_taps = np.pad(_unrank(fields[:, 2], book.subbands - 1, taps - 1) + 1, ((0, 0), (1, 0)))
-    chosen_beams, reference = (
-        _unrank(fields[:, 1], book.columns * book.rows, beams),
-        fields[:, end + 1].clip(max=REFERENCES - 1),
-    )
-    return Report(fields[:, 0], chosen_beams, chosen_taps, kept, strongest, reference, *np.divmod(coefficients, PHASES))
+@cache
+def _books(panel: tuple[int, int, int], subbands: int) -> list[Codebook]:
+    """Every combination that has beams enough on this panel, the best first."""
+    columns, rows, _ = panel
+    usable = [number for number in BEST_FIRST if COMBINATIONS[number][0] <= columns * rows]
+    return [Codebook(columns, rows, subbands, number) for number in usable]
 
 
 class EType2Codec(Codec):
-    """It takes any array and number of subbands, so it adapts to its input and its feedback names both."""
+    """It takes any dual-polarised array and number of subbands. `array` is the panel where the data names none."""
 
     name = "etype2"
     task = "precoder"
 
-    def __init__(self, array: Array | None = None, combination: int | None = None, subbands: int = SUBBANDS) -> None:
-        columns, rows, polarisations = self.array = antenna_array(array, math.prod(array or (32,)))
-        super().__init__((subbands, columns * rows * polarisations))
-        if polarisations != 2 or not 2 <= columns * rows <= 128 or not 1 <= subbands <= MAX_SUBBANDS:
-            raise AncinetError(f"etype2 needs two polarisations, 4 to 256 ports and at most {MAX_SUBBANDS} subbands")
-        usable = [number for number in BEST_FIRST if COMBINATIONS[number][0] <= columns * rows]
-        if combination not in (None, *usable):
-            raise AncinetError(f"the combination must be one of {sorted(usable)} for this array, got {combination}")
+    def __init__(self, array: Any = None, combination: int | None = None, subbands: int = SUBBANDS) -> None:
+        self.panel = USUAL_PANEL if array is None else Panel.parse(array)
+        super().__init__((subbands, self.panel.ports))
         self.combination = combination
-        books = [Codebook(columns, rows, subbands, number) for number in usable]
-        self.books = {sum(field_widths(book)): book for book in reversed(books)}
-        self.offered = [
-            bits for book in books if combination in (None, book.combination) and (bits := sum(field_widths(book)))
-        ]
-        self.min_bits = min(self.offered)
-        usual = [bits for bits in self.offered if self.books[bits].combination <= DEFAULT_COMBINATION]
-        self.default_bits = (usual or self.offered)[0]
+        self.min_bits = self.least_bits(self.bare_link())
+        self.default_bits = self.usual_bits(self.bare_link())
 
-    def payload_bits(self, bits: int | None) -> int | None:
-        budget = super().payload_bits(bits) or 0
-        return next(length for length in self.offered if length <= budget)
+    def accept(self, link: Link, source: str) -> Link:
+        panel = precoding_panel(link.panel, self.panel)
+        if panel.polarisations != 2 or not 4 <= panel.ports <= 256 or link.band.subcarriers > MAX_SUBBANDS:
+            raise AncinetError(f"etype2 needs two polarisations, 4 to 256 ports and at most {MAX_SUBBANDS} subbands")
+        if link.receivers > 1:
+            raise AncinetError(f"etype2 codes one layer, and {source} has {link.receivers}")
+        return replace(link, panel=panel)
 
-    def for_source(self, source: Source, as_precoders: bool = False) -> Codec:
-        return self._for_shape(source.shape[0] if source.holds_precoders else self.shape[0], source.shape[1])
+    def _offered(self, link: Link) -> list[Codebook]:
+        books = _books(link.panel.sizes, link.band.subcarriers)
+        allowed = [book for book in books if link.panel.ports >= 32 or book.combination not in WIDE_COMBINATIONS]
+        offered = [book for book in allowed if self.combination in (None, book.combination)]
+        if not offered:
+            numbers = sorted(book.combination for book in allowed)
+            raise AncinetError(f"the combination must be one of {numbers} for this array, got {self.combination}")
+        return offered
 
-    def _for_shape(self, subbands: int, ports: int) -> "EType2Codec":
-        array = antenna_array(self.array if ports == self.shape[1] or self.shape[1] != 32 else None, ports)
-        return self if subbands == self.shape[0] else EType2Codec(array, self.combination, subbands)
+    def _book(self, link: Link, bits: int | None) -> Codebook:
+        """The best combination that fits in `bits` bits."""
+        offered = self._offered(link)
+        if bits is None:
+            return next((book for book in offered if book.combination <= DEFAULT_COMBINATION), offered[0])
+        budget = super().payload_bits(bits, link) or 0
+        return next(book for book in offered if _length(book) <= budget)
 
-    def encode(self, noisy: Any, bits: int | None = None) -> Feedback:
-        fitting = self._for_shape(*noisy.shape[1:]) if len(getattr(noisy, "shape", ())) == 3 else self
-        return Codec.encode(fitting, noisy, bits)
+    def least_bits(self, link: Link) -> int:
+        return min(map(_length, self._offered(link)))
 
-    def decode(self, feedback: Any, bits: int | None = None) -> Channels:
-        return Codec.decode(self.for_feedback(feedback) if isinstance(feedback, Feedback) else self, feedback, bits)
+    def usual_bits(self, link: Link) -> int:
+        return _length(self._book(link, None))
 
-    @property
-    def decoder_digest(self) -> str:  # type: ignore[override]
-        """A codebook has no weights to hash, so this spells out its configuration."""
-        return (b"etype2" + bytes([*self.array, self.shape[0]])).ljust(32, b"\0").hex()
+    def payload_bits(self, bits: int | None, link: Link | None = None) -> int:
+        return _length(self._book(link or self.bare_link(), bits))
 
-    def for_feedback(self, feedback: Feedback) -> Codec:
-        named = bytes.fromhex(feedback.decoder)
-        codec = EType2Codec((named[6], named[7], named[8]), None, named[9]) if named.startswith(b"etype2") else self
-        if feedback.bits in codec.books:  # its length says which combination wrote it
-            codec = EType2Codec(codec.array, codec.books[feedback.bits].combination, codec.shape[0])
-        return Codec.for_feedback(codec, feedback)
+    def empty_reports(self, link: Link, bits: int | None) -> Reports:
+        book = self._book(link, bits)
+        configuration = CONFIGURATION.pack(b"etype2", *link.panel.sizes, book.subbands, book.combination)
+        return replace(super().empty_reports(link, bits), decoder=configuration.hex())
 
-    def _encode(self, noisy: Channels, bits: Any) -> np.ndarray:
-        return map_rows(lambda some: write_report(self.books[bits], self.books[bits].search(some)), noisy, rows=32)
+    def _named(self, reports: Reports) -> tuple[Link, Codebook]:
+        """The link and the codebook that `reports` spell out."""
+        name, *array, subbands, combination = CONFIGURATION.unpack(bytes.fromhex(reports.decoder))
+        if name != b"etype2":
+            raise AncinetError(f"this feedback was made for another model: it names decoder {reports.decoder[:12]}")
+        link = self.coded_link(
+            reports.link or Link(Panel(*array), Band(subbands), holds_precoders=True), "the feedback"
+        )
+        for book in _books(link.panel.sizes, link.band.subcarriers):
+            is_named = combination in (0, book.combination) and reports.bits == _length(book)
+            if is_named and reports.rows.shape[2] == payload_bytes(_length(book)):
+                return link, book
+        raise AncinetError(f"no combination of etype2 has reports of {reports.bits} bits on this link")
 
-    def _decode(self, rows: np.ndarray, bits: Any) -> Channels:
-        return self.books[bits].precoders(read_report(self.books[bits], rows))
+    def checked(self, reports: Reports) -> Reports:
+        return replace(reports, link=self._named(reports)[0])
+
+    def encode_step(self, csi: Csi, bits: int | None, state: State = None) -> tuple[Reports, State]:
+        book = self._book(csi.link, bits)
+        rows = map_rows(lambda some: write_report(book, book.search(some)), csi.plain, rows=32)
+        return replace(self.empty_reports(csi.link, bits), rows=rows[:, None]), state
+
+    def decode_step(self, reports: Reports, state: State = None) -> tuple[Csi, State]:
+        link, book = self._named(reports)
+        return Csi.of_values(book.precoders(read_report(book, reports.rows[:, 0])), link), state
 
     def costs(self) -> tuple[Cost, Cost]:
         return Cost(0, None), Cost(0, None)
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        return {"array": list(self.array), "combination": self.combination}, {}
+        return {"array": list(self.panel.sizes), "combination": self.combination}, {}
 
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:

@@ -9,6 +9,8 @@ import numpy as np
 from ancinet.core.arrays import MAX_ENTRIES, Channels, Shape
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Stream
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band, Link, Panel
 from ancinet.sources.cost2100.scenarios import ENVIRONMENTS, Environment
 
 
@@ -39,16 +41,24 @@ class Cost2100:
         return self.delay_rows, self.num_antennas
 
     @cached_property
+    def link(self) -> Link:
+        # A line is what undeclared ports stand for, and a codebook may still take them as its own panel.
+        panel = Panel(self.num_antennas, spacing=self.spacing, is_declared=False)
+        spacing_hz = self.environment.bandwidth / self.delay_rows
+        return Link(panel, Band(self.delay_rows, (), spacing_hz, self.environment.carrier, self.num_subcarriers))
+
+    @cached_property
     def environment(self) -> Environment:
         environment = ENVIRONMENTS[self.name]
         x, y = self.bs_position or environment.base_station
         return environment._replace(base_station=(float(x), float(y)))
 
-    def draw(self, stream: Stream, start: int, stop: int) -> Channels:
-        """Samples `start` to `stop` of `stream`, complex [sample, delay, angle]."""
+    def draw(self, stream: Stream, start: int, stop: int) -> Csi:
+        """Users `start` to `stop` of `stream`."""
         from ancinet.sources.cost2100 import links  # loads Numba
 
-        environment, mixing = self.environment, links.spread_mixing(self.environment)
+        environment = self.environment
+        mixing = links.spread_mixing(environment)
 
         def draw_block(rng: np.random.Generator, count: int) -> Channels:
             paths = np.empty((count * (links.MAX_REGIONS + 3) * environment.scatterers, 4))
@@ -57,13 +67,14 @@ class Cost2100:
             azimuths, delays, real, imaginary = paths[: ends[-1]].T
             return self.observe(azimuths, delays, real + 1j * imaginary, ends)
 
-        return stream.draw(draw_block, start, stop)
+        return Csi.of_images(stream.draw(draw_block, start, stop), self.link)
 
     def observe(self, azimuths: np.ndarray, delays: np.ndarray, gains: np.ndarray, ends: np.ndarray) -> Channels:
         """The channels of paths given in radians and seconds. Link i's paths stop before `ends[i]`."""
         from ancinet.sources.cost2100.synthesis import synthesise  # loads Numba
 
-        carrier, bandwidth = self.environment.carrier, self.environment.bandwidth
+        carrier = self.environment.carrier
+        bandwidth = self.environment.bandwidth
         gains = gains * np.exp(-2j * np.pi * (carrier - bandwidth / 2) * delays)
         columns = -self.spacing * self.num_antennas * np.cos(azimuths)
         return synthesise(bandwidth * delays, columns, gains, ends, self.shape, self.num_subcarriers)

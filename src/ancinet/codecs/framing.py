@@ -1,0 +1,89 @@
+"""Choose, from training data, how many delay rows a model takes and where they lie."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ancinet.codecs.site import Site, noise_shares
+from ancinet.core.arrays import MAX_ENTRIES
+from ancinet.core.errors import AncinetError, whole_number
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band
+from ancinet.csi.nulls import filled
+from ancinet.csi.transforms import power_profile
+from ancinet.csi.window import Window, delay_powers
+
+LEAST_ROWS = 32
+ROWS_AT_ONCE = 8
+NEGLIGIBLE = 5e-4  # of the signal's energy may lie outside the rows that are kept by default
+
+Worth = Callable[[np.ndarray], np.ndarray]  # from a delay profile, how much of each row's energy a codec recovers
+
+
+def window_on(band: Band, rows: int, site: Site, worth: Worth) -> Window:
+    """The window on `band` of a model of `rows` rows."""
+    profile = np.ones(rows) / rows if site.delay_profile is None else np.array(site.delay_profile)
+    window = Window(band, worth(profile + 1e-9))
+    trained = site.link and site.link.band
+    if (
+        trained
+        and (trained.subcarriers, trained.is_cut) == (band.subcarriers, band.is_cut)
+        and site.usual_start is not None
+    ):
+        return replace(window, usual_start=site.usual_start % window.choices)
+    return window
+
+
+def learn_framing(examples: Csi, rows: int | None, is_noisy: bool, worth: Worth) -> Site:
+    """A site whose delay profile has `rows` rows or, by default, all that hold signal."""
+    link = examples.link
+    whole = filled(examples)
+    band = whole.link.band
+    powers = delay_powers(whole, Window(band, np.ones(1)).resolution)[whole.energies().ravel() > 0]
+    if is_noisy:
+        powers = _without_noise(powers, noise_shares(examples)[examples.energies() > 0], band)
+    if rows is None:
+        rows = _rows_with_signal(powers, band)
+    rows = whole_number(rows, f"--delay-rows, for data of {band.subcarriers} rows,", 1, band.subcarriers)
+    if rows * link.panel.ports > MAX_ENTRIES:
+        raise AncinetError(f"a model takes samples of up to {MAX_ENTRIES:,} entries: lower --delay-rows")
+    centred = Window(band, 1 - 1e-4 * np.linspace(-1, 1, rows) ** 2)
+    usual_start = _one_start(centred, powers) if rows < band.subcarriers else None
+    starts = centred.place(whole) if usual_start is None else np.full(len(whole) * whole.steps, usual_start)
+    site = Site(link, _profile(centred, whole, starts), usual_start)
+    window = window_on(band, rows, site, worth)
+    return replace(site, delay_profile=_profile(window, whole, window.place(whole)))
+
+
+def _profile(window: Window, csi: Csi, starts: np.ndarray) -> tuple[float, ...]:
+    return tuple(power_profile(window.cut(csi, starts, window.rows), axis=1).round(9).tolist())
+
+
+def _without_noise(powers: np.ndarray, shares: np.ndarray, band: Band) -> np.ndarray:
+    if shares.mean() > 0.85:  # nothing stands out, so it may all be channel
+        return powers
+    return (powers - shares[:, None] / band.subcarriers) / (1 - shares.mean())
+
+
+def _losses(window: Window, powers: np.ndarray) -> np.ndarray:
+    """The share of each report's signal outside each start, [report, start]."""
+    flat = replace(window, worth=np.ones(window.rows))
+    return powers.sum(axis=1, keepdims=True) / window.resolution - flat.recovered(powers)
+
+
+def _rows_with_signal(powers: np.ndarray, band: Band) -> int:
+    """Delay rows that came as such are all kept: someone has chosen them."""
+    if band.uncut == band.subcarriers:
+        for rows in range(LEAST_ROWS, 3 * band.subcarriers // 4 + 1, max(ROWS_AT_ONCE, band.subcarriers // 64)):
+            if _losses(Window(band, np.ones(rows)), powers).min(axis=1).mean() < NEGLIGIBLE:
+                return rows
+    return band.subcarriers
+
+
+def _one_start(window: Window, powers: np.ndarray) -> int | None:
+    """The start that serves all reports nearly as well as their own would, if there is one."""
+    losses = _losses(window, powers)
+    mean_losses = losses.mean(axis=0)
+    start = int(window.recovered(powers.mean(axis=0, keepdims=True)).argmax())
+    return start if mean_losses[start] < 4 * max(losses.min(axis=1).mean(), NEGLIGIBLE / 4) else None

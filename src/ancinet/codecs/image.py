@@ -1,0 +1,178 @@
+"""Codecs for one antenna's angular-delay image of a fixed size, on any link with that many ports."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ancinet.bitstream import sharing
+from ancinet.bitstream.reports import MAX_BITS
+from ancinet.codecs.base import Codec
+from ancinet.codecs.framing import learn_framing, window_on
+from ancinet.codecs.options import RatioOptions
+from ancinet.codecs.site import Site, noise_shares
+from ancinet.core.arrays import Channels
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Band, Link
+from ancinet.csi.metrics import decibels
+from ancinet.csi.noise import estimate_noise_power
+from ancinet.csi.nulls import filled
+from ancinet.csi.window import Window
+from ancinet.sources.images import Images
+from ancinet.sources.pairs import Pairs
+
+FRAMING_USERS = 512
+FAINT = 0.03  # of the mean row's share: a codec recovers half of a row that was this weak in training
+SMOOTHED_ROWS = 17
+LIMITING_SHARE = 0.4  # of the error, that must lie outside the window for the size to be named as its cause
+
+
+class ImageCodec(Codec):
+    """Each report gets its own delay window, whose start it sends. Its antennas share the rest of the bits equally.
+
+    A subclass implements `fit_images`, `encode_images` and `decode_images`, and perhaps `denoise_images`.
+    """
+
+    Options: ClassVar[type] = RatioOptions
+    lead = 0  # rows that its images have before the window's start
+
+    @classmethod
+    def fit(cls, pairs: Pairs, options: Any) -> Self:
+        site, images = cls.frame(pairs)
+        codec = cls.fit_images(images, options)
+        codec.site = site
+        return codec
+
+    @classmethod
+    def frame(cls, pairs: Pairs, model: "ImageCodec | None" = None) -> tuple[Site, Images]:
+        """Where the delay rows of `pairs` lie, and their images. A `model` that training starts from sets the rows."""
+        rows = model.shape[0] if model else pairs.reading.delay_rows
+        users = min(-(-FRAMING_USERS // pairs.samples_a_user), pairs.source.chunk_users)
+        site = learn_framing(pairs.training(users).best, rows, pairs.options.noisy_only, cls.row_worth)
+        if model and model.shape != pairs.link.shape:
+            site = replace(model.site, link=pairs.link, usual_start=None)
+        rows = rows or len(site.delay_profile or ())
+        return site, Images(pairs, window_on(pairs.link.band, rows, site, cls.row_worth))
+
+    @classmethod
+    def fit_images(cls, images: Images, options: Any) -> Self:
+        raise NotImplementedError
+
+    @abstractmethod
+    def encode_images(self, noisy: Channels, bits: int | None) -> np.ndarray:
+        """Rows [sample, width] for images [sample, delay, angle]: ⌈bits / 8⌉ bytes, or a codeword and its scale."""
+
+    @abstractmethod
+    def decode_images(self, rows: np.ndarray, bits: int | None) -> Channels:
+        """Undo `encode_images`. Where the codec can tell what follows the window, it may give more rows."""
+
+    def denoise_images(self, noisy: Channels) -> Channels:
+        raise NotImplementedError
+
+    @property
+    def can_denoise(self) -> bool:
+        return type(self).denoise_images is not ImageCodec.denoise_images
+
+    @staticmethod
+    def row_worth(profile: np.ndarray) -> np.ndarray:
+        """How much of each row's energy the codec recovers, given each row's share in training."""
+        return profile / (profile + FAINT / len(profile))
+
+    @property
+    def image_rows(self) -> int:
+        """Of the images that it takes."""
+        return self.shape[0]
+
+    def on_band(self, band: Band) -> "ImageCodec":
+        """The codec that takes the images of `band`."""
+        return self
+
+    def window(self, link: Link) -> Window:
+        return window_on(link.band, self.shape[0], self.site, self.row_worth)
+
+    def accept(self, link: Link, source: str) -> Link:
+        if link.shape[0] < self.shape[0] or link.shape[1] != self.shape[1]:
+            raise self.wrong_shape(link, source)
+        return link
+
+    def least_bits(self, link: Link) -> int:
+        return self.window(link).bits + link.receivers * self.min_bits
+
+    def usual_bits(self, link: Link) -> int | None:
+        return self.default_bits and min(self.window(link).bits + link.receivers * self.default_bits, MAX_BITS)
+
+    def side_floats(self, link: Link) -> int:
+        return 1 if self.window(link).bits else 0
+
+    def encode_reports(self, csi: Csi, bits: int | None) -> np.ndarray:
+        link = csi.link
+        window = self.window(link)
+        inner = self.on_band(link.band)
+        whole = filled(csi)
+        starts = window.place(whole)
+        images = window.cut(whole, starts, inner.image_rows, inner.lead)
+        if bits is not None:
+            payloads = inner.encode_images(images, sharing.share_of(bits, window.bits, link.receivers))
+            return sharing.join_payloads(starts, window.bits, payloads, link.receivers, bits)
+        floats = inner.encode_images(images, None)
+        floats = floats.reshape(len(csi), link.receivers * floats.shape[1])
+        return np.column_stack([starts.astype(np.float32), floats]) if window.bits else floats
+
+    def decode_reports(self, rows: np.ndarray, bits: int | None, link: Link) -> Csi:
+        window = self.window(link)
+        inner = self.on_band(link.band)
+        if bits is None:
+            starts = rows[:, 0].clip(0, window.choices).astype(np.int64)
+            floats = rows[:, self.side_floats(link) :]
+            images = inner.decode_images(floats.reshape(-1, floats.shape[1] // link.receivers), None)
+        else:
+            starts, payloads = sharing.split_payloads(rows, window.bits, link.receivers, bits)
+            images = inner.decode_images(payloads, sharing.share_of(bits, window.bits, link.receivers))
+        return window.restore(images, starts, link, inner.lead)
+
+    def denoise_reports(self, noisy: Csi) -> Csi:
+        link = noisy.link
+        window = self.window(link)
+        inner = self.on_band(link.band)
+        whole = filled(noisy)
+        starts = window.place(whole)
+        images = window.cut(whole, starts, link.band.subcarriers, inner.lead)
+        rows = inner.image_rows
+        denoised = inner.denoise_images(np.ascontiguousarray(images[:, :rows]))
+        if rows < link.band.subcarriers:
+            denoised = np.pad(denoised, ((0, 0), (0, link.band.subcarriers - denoised.shape[1]), (0, 0)))
+            denoised[:, rows:] += _above_noise(images[:, rows:] - denoised[:, rows:], estimate_noise_power(images))
+        restored = window.restore(denoised, starts, link, inner.lead)
+        return restored.holding(restored.stored.reshape(noisy.stored.shape))
+
+    def size_advice(self, inputs: Csi, recovered: Csi) -> str | None:
+        window = self.window(inputs.link)
+        if not window.bits:
+            return None
+        is_live = inputs.energies() > 0
+        missed = inputs.holding(inputs.stored - inputs.aligned(recovered))
+        by_row = window.cut(missed, window.place(filled(inputs)), inputs.link.band.subcarriers)
+        powers = np.square(np.abs(by_row), dtype=np.float64).sum(axis=2).reshape(*inputs.stored.shape[:3], -1)
+        shares = powers.sum(axis=2)[is_live] / inputs.energies()[is_live][:, None]
+        noise = np.minimum(noise_shares(inputs)[is_live], 1).mean()
+        errors = shares.mean(axis=0) - (noise / len(by_row[0]) if noise < 0.85 else 0)
+        outside = errors[window.rows :].sum()
+        if outside < max(LIMITING_SHARE * errors.sum(), 0.1 * noise, 1e-4):
+            return None
+        return (
+            f"the model's {window.rows} of {len(errors)} delay rows limit the result to {decibels(outside):.0f} dB. "
+            "Train one on this data, which keeps all the rows that hold signal"
+        )
+
+
+def _above_noise(rows: Channels, noise_powers: np.ndarray) -> Channels:
+    """A Wiener filter for rows that no model covers. A path's sidelobes keep its angle, so power is pooled over delay."""
+    from scipy.ndimage import uniform_filter1d
+
+    powers = np.square(np.abs(rows), dtype=np.float64)
+    pooled = uniform_filter1d(powers, SMOOTHED_ROWS, axis=1, mode="reflect")
+    noise = noise_powers[:, None, None]
+    # Pooled noise scatters, so only what clearly exceeds it counts as signal.
+    signal = np.maximum(np.maximum(pooled - 1.3 * noise, powers - 9 * noise), 0)
+    return rows * (signal / (signal + noise + 1e-300)).astype(np.float32)

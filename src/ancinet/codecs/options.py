@@ -1,0 +1,67 @@
+"""The training options of the built-in codecs. Each codec names its own, so that any other is refused."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Real
+from typing import Annotated, Any
+
+from ancinet.core.errors import AncinetError
+from ancinet.core.options import flag, refuse_together
+
+DEFAULT_RATIO = "1/16"
+MAX_DENSE_WEIGHTS = 2**29
+MODEL_ROLES = "init", "decoder", "teacher", "denoiser"  # the options that name another model
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+@dataclass(frozen=True)
+class RatioOptions:
+    ratio: Annotated[str | float | None, "Codeword numbers over channel numbers. [default: 1/16]"] = None
+
+    def codeword_size(self, shape: tuple[int, int]) -> int:
+        """How many real numbers a codeword has, for samples of `shape`."""
+        ratio = DEFAULT_RATIO if self.ratio is None else self.ratio
+        try:
+            fraction = Fraction(ratio)
+        except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+            raise AncinetError(f"the ratio must be a fraction such as 1/16, got {ratio}") from None
+        reals = 2 * shape[0] * shape[1]
+        size = round(fraction * reals)
+        if fraction > 1 or size < 1:
+            raise AncinetError(f"the ratio must be from 1/{reals} to 1, such as 1/16, got {ratio}")
+        if size * reals > MAX_DENSE_WEIGHTS:
+            raise AncinetError(
+                f"{size} numbers from {reals} need over {MAX_DENSE_WEIGHTS:,} weights: lower --ratio or --delay-rows"
+            )
+        return size
+
+
+@dataclass(frozen=True)
+class NeuralOptions(RatioOptions):
+    codec: Annotated[str | None, "What to train: see the manual, or `ancinet models`. [default: ancinet]"] = None
+    network: Annotated[Any, "Your own network, as a class or as module:Class."] = None
+    minutes: Annotated[float | None, "The budget of all stages together. [default: 10]"] = None
+    epochs: Annotated[float | None, "The budget of each stage; a scenario's is 100,000 samples."] = None
+    recipe: Annotated[Any, "fast, or paper."] = "fast"
+    learning_rate: Annotated[float | None, "Adam's rate; the others move in proportion."] = None
+    end_to_end: Annotated[bool, "Train all modules in one stage."] = False
+    denoiser_only: Annotated[bool, "Spend the whole budget on the denoiser."] = False
+    denoiser: Annotated[Any, "Reuse this model's denoiser, frozen."] = None
+    decoder: Annotated[Any, "Train an encoder for this model's frozen decoder."] = None
+    teacher: Annotated[Any, "Start from this model's decoder, and imitate its codewords."] = None
+    init: Annotated[Any, "Fine-tune this model; a lower --ratio shortens its codeword."] = None
+    bits: Annotated[int | None, "Finish with the quantiser in the loop, at this budget for one antenna."] = None
+
+    def __post_init__(self) -> None:
+        for name in "minutes", "epochs", "learning_rate":
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise AncinetError(f"{flag(name)} must be a positive number, got {value}")
+        refuse_together(self, ("minutes", "epochs"), ("end_to_end", "denoiser"))
+        for other in "end_to_end", "denoiser", "decoder", "teacher", "bits":
+            refuse_together(self, (other, "denoiser_only"))

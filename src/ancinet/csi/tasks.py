@@ -1,0 +1,108 @@
+"""A task says what is to be recovered, the channel or its precoders, and how that is scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ancinet.csi import metrics
+from ancinet.csi.data import Csi
+from ancinet.csi.precoders import SUBBANDS, precoders_of, subband_responses, unit_vectors
+from ancinet.csi.transforms import dft
+
+Measures = dict[str, np.ndarray]  # by name, one independent value for each user, or for each group of users
+Scorer = Callable[[Csi], Measures]
+
+
+def per_user(values: np.ndarray, clean: Csi) -> np.ndarray:
+    """The mean of `values` [user, time] over each user's reports, without the all-zero ones."""
+    return metrics.mean_where(values, clean.energies() > 0, axis=1)
+
+
+@dataclass(frozen=True)
+class ChannelTask:
+    """Recover the channel. `rate` adds the downlink's rates to NMSE and ρ."""
+
+    rate: bool = False
+
+    def target(self, csi: Csi) -> Csi:
+        return csi
+
+    def errors(self, recovered: Csi, target: Csi) -> np.ndarray:
+        """The share of each report that is missed, [user, time]."""
+        return metrics.squared_errors(recovered, target)
+
+    def scorer(self, clean: Csi) -> Scorer:
+        """Scores recovered channels against `clean`."""
+        truth = _responses(clean, clean)
+        is_live = truth.any(axis=-1)
+        powers = np.square(np.abs(truth)).sum(axis=-1) if self.rate else 0
+
+        def score(recovered: Csi) -> Measures:
+            estimate = _responses(recovered, clean)
+            cosines = metrics.cosines(estimate, truth)
+            measures = {
+                "nmse": per_user(self.errors(recovered, clean), clean),
+                "rho": metrics.mean_where(cosines, is_live, (1, 2, 3)),
+            }
+            if self.rate:
+                rates = metrics.beamforming_rates(cosines**2 * powers)
+                measures["rate"] = metrics.mean_where(rates, is_live, (1, 2, 3))
+                # Times and antennas join the frequencies, so that those who share a beam are different users.
+                by_user = (each.reshape(len(each), -1, each.shape[-1]) for each in (estimate, truth))
+                measures["sum_rate"] = metrics.zero_forcing_rates(*by_user)
+            return measures
+
+        return score
+
+
+def _responses(csi: Csi, like: Csi) -> np.ndarray:
+    """[user, time, rx, live subcarrier, port or angle], each antenna at a mean power of 1. Angles serve as well."""
+    band = like.link.band
+    if like.is_over_delay:
+        response = dft(csi.images, -2)
+    else:
+        response = np.delete(csi.values, band.nulls, axis=-2)
+    parts = np.ascontiguousarray(response).view(np.float32)
+    powers = np.einsum("...fp,...fp->...", parts, parts, dtype=np.float64) / response.shape[-2]
+    parts /= np.sqrt(np.where(powers > 0, powers, 1)).astype(np.float32)[..., None, None]
+    return parts.view(np.complex64)
+
+
+@dataclass(frozen=True)
+class PrecoderTask:
+    """Recover the `rank` strongest eigenvectors of each subband."""
+
+    subbands: int = SUBBANDS
+    rank: int = 1
+
+    def target(self, csi: Csi) -> Csi:
+        return precoders_of(csi, self.subbands, self.rank)
+
+    def errors(self, recovered: Csi, target: Csi) -> np.ndarray:
+        """The share of each report that is missed, [user, time]."""
+        return 1 - metrics.similarities(recovered, target)
+
+    def scorer(self, clean: Csi) -> Scorer:
+        """Scores recovered channels or precoders against the precoders of `clean`."""
+        truth = self.target(clean)
+        if clean.link.holds_precoders:
+            responses = unit_vectors(clean.values[:, :, 0, :, None]).conj()
+        else:
+            responses = subband_responses(clean, self.subbands)
+
+        def gains(precoders: Csi) -> np.ndarray:
+            beams = unit_vectors(precoders.values[:, :, 0])
+            return np.square(np.abs(responses @ beams[..., None]), dtype=np.float64).sum(axis=(3, 4))
+
+        best = gains(truth).mean(axis=2, keepdims=True) + 1e-300
+
+        def score(recovered: Csi) -> Measures:
+            precoders = self.target(recovered)
+            rates = metrics.beamforming_rates(gains(precoders) / best).mean(axis=2)
+            return {"sgcs": per_user(metrics.similarities(precoders, truth), clean), "rate": per_user(rates, clean)}
+
+        return score
+
+
+Task = ChannelTask | PrecoderTask

@@ -1,0 +1,139 @@
+"""Training pairs as images of a fixed size: an endless, repeatable supply, and a fixed set to validate on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from ancinet.core.arrays import Channels, collect, energies
+from ancinet.core.errors import AncinetError
+from ancinet.core.streams import Purpose, Stream
+from ancinet.core.threads import spans
+from ancinet.csi.data import as_csi
+from ancinet.csi.noise import corrupt
+from ancinet.csi.nulls import filled
+from ancinet.csi.window import Window
+from ancinet.sources.base import Source
+from ancinet.sources.pairs import Pairs
+
+MAX_LOADED_ENTRIES = 2**26  # 512 MB; a larger file is streamed
+STREAMED_RUN = 8  # neighbours that are read together from a streamed file
+MIXED_TOGETHER = 256  # positions among which those neighbours are parted again
+
+
+@dataclass(frozen=True)
+class ImagePairs:
+    """Inputs [sample, delay, angle], and what each should come back as if that is known."""
+
+    noisy: Channels
+    clean: Channels | None
+
+    @property
+    def best(self) -> Channels:
+        """The clean images, or the noisy ones where there are no others."""
+        return self.noisy if self.clean is None else self.clean
+
+    def live(self, purpose: str) -> "ImagePairs":
+        """Without the all-zero samples."""
+        is_live = (energies(self.noisy) > 0) & (energies(self.best) > 0)
+        if not is_live.any():
+            raise AncinetError(f"every {purpose} sample is all zeros")
+        return ImagePairs(self.noisy[is_live], None if self.clean is None else self.clean[is_live])
+
+
+class Images:
+    """The samples of `pairs`, each antenna at each time, seen through `window`. An epoch has `count` of them."""
+
+    def __init__(self, pairs: Pairs, window: Window) -> None:
+        self.pairs = pairs
+        self.window = window
+        self.shape = window.rows, pairs.link.panel.ports
+        self.count = pairs.users * pairs.samples_a_user
+        self.is_endless = pairs.is_endless
+        self.is_loaded = pairs.scenario is not None or self.count * window.rows * self.shape[1] <= MAX_LOADED_ENTRIES
+        self._epoch_order: Callable[[int], np.ndarray] = lru_cache(2)(self._shuffle)
+
+    def at(self, start: int, stop: int) -> ImagePairs:
+        """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
+        pairs = self.pairs
+        noise = pairs.stream.child(Purpose.NOISE)
+        if self.is_endless:
+            return self._pair(self._samples(pairs.source, start, stop), noise, start)
+        rows = self._rows(start, stop)
+        samples = self._loaded[rows] if self.is_loaded else self._streamed(rows)
+        if not pairs.options.fixed_noise:
+            turns = pairs.stream.child(Purpose.AUGMENT).draw(lambda rng, count: rng.random(count), start, stop)
+            return self._pair(
+                samples * np.exp(2j * np.pi * turns).astype(np.complex64)[:, None, None, None], noise, start
+            )
+        by_row = replace(noise, block=1)
+        each = [self._pair(sample[None], by_row, row) for sample, row in zip(samples, rows, strict=True)]
+        return ImagePairs(
+            np.concatenate([pair.noisy for pair in each]), None if each[0].clean is None else samples[:, 0]
+        )
+
+    def examples(self, limit: int) -> ImagePairs:
+        """Up to `limit` different samples, for the codecs that are fitted in one go."""
+        return self.at(0, limit if self.is_endless else min(limit, self.count)).live("training")
+
+    def validation(self, limit: int) -> ImagePairs:
+        """Up to `limit` samples of users that training never sees, without all-zero ones."""
+        source, users = self.pairs.validation_source, self.pairs.validation_users
+        a_user = source.steps * source.link.receivers
+        start = users.start * a_user
+        samples = self._samples(source, start, min(start + limit, users.stop * a_user))
+        return self._pair(samples, Stream.of(self.pairs.options.seed, Purpose.VALIDATE, Purpose.NOISE), 0).live(
+            "validation"
+        )
+
+    def _samples(self, source: Source, start: int, stop: int) -> Channels:
+        """[sample, version, delay, angle]: the data itself, then its measured estimate if there is one."""
+        a_user = source.steps * source.link.receivers
+        first = start // a_user
+        users = -(-stop // a_user) - first
+        chunks = (
+            self._users(source, first + span.start, first + span.stop) for span in spans(users, source.chunk_users)
+        )
+        return collect(chunks, users * a_user)[start - first * a_user : stop - first * a_user]
+
+    def _users(self, source: Source, start: int, stop: int) -> Channels:
+        versions = [filled(each.read(start, stop)) for each in (source, self.pairs.measured) if each is not None]
+        starts = self.window.place(versions[-1])
+        return np.stack([self.window.cut(version, starts, self.window.rows) for version in versions], axis=1)
+
+    @cached_property
+    def _loaded(self) -> Channels:
+        return self._samples(self.pairs.source, 0, self.count)
+
+    def _streamed(self, rows: np.ndarray) -> Channels:
+        needed, places = np.unique(rows, return_inverse=True)
+        runs = np.split(needed, np.flatnonzero(np.diff(needed) != 1) + 1)
+        return np.concatenate([self._samples(self.pairs.source, int(run[0]), int(run[-1]) + 1) for run in runs])[places]
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        rng = self.pairs.stream.child(Purpose.SHUFFLE).generator(epoch)
+        if self.is_loaded:
+            return rng.permutation(self.count)
+        starts = rng.permutation(-(-self.count // STREAMED_RUN)) * STREAMED_RUN
+        rows = (starts[:, None] + np.arange(STREAMED_RUN)).ravel()
+        rows = rows[rows < self.count]
+        return rows[np.argsort(np.arange(self.count) // MIXED_TOGETHER + rng.random(self.count))]
+
+    def _rows(self, start: int, stop: int) -> np.ndarray:
+        pieces = []
+        for epoch in range(start // self.count, (stop - 1) // self.count + 1):
+            first = epoch * self.count
+            pieces.append(self._epoch_order(epoch)[max(start - first, 0) : stop - first])
+        return np.concatenate(pieces)
+
+    def _pair(self, samples: Channels, noise: Stream, start: int) -> ImagePairs:
+        pairs = self.pairs
+        given = np.ascontiguousarray(samples[:, 0])
+        if pairs.options.noisy_only:
+            return ImagePairs(given, None)
+        if pairs.measured is not None:
+            return ImagePairs(np.ascontiguousarray(samples[:, 1]), given)
+        # A CNR holds over the whole band, and the window keeps only its own share of the noise.
+        cnrs = pairs.cnrs.of_samples(noise, start, len(given)) + 10 * np.log10(pairs.link.shape[0] / self.shape[0])
+        return ImagePairs(corrupt(as_csi(given), cnrs, pairs.options.noise, noise, start).plain, given)

@@ -1,0 +1,46 @@
+"""What surrounds a fit: the command that describes it, its checkpoint, and who is told of its progress."""
+
+import math
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ancinet.core.options import flag
+
+
+@dataclass(frozen=True)
+class Run:
+    options: dict[str, Any] = field(default_factory=dict)  # as `described` gives them
+    checkpoint: Path | None = None
+    resume: bool = False
+    on_progress: Callable[[Any], None] | None = None
+
+    @property
+    def command(self) -> str:
+        words = ["ancinet", "train", self.options["data"]]
+        for name, value in self.options.items():
+            if name != "data":
+                words.append(flag(name))
+            if name != "data" and value is not True:
+                words.append(f"{value:g}" if isinstance(value, float) else str(value))
+        return shlex.join(words)
+
+
+def described(options: dict[str, Any]) -> dict[str, Any]:
+    """Options as plain values, with no folders in them."""
+    return {name: str(value) if name in ("ratio", "key") else plain(value) for name, value in options.items()}
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return os.path.basename(os.path.normpath(value))
+    if isinstance(value, bool | int | float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    if isinstance(value, type):
+        return f"{value.__module__}:{value.__qualname__}"
+    return repr(value) if hasattr(value, "__dataclass_fields__") else getattr(value, "name", "an array")
