@@ -4,57 +4,82 @@ import math
 import pickle
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ancinet.core.arrays import as_numpy
 from ancinet.core.errors import AncinetError, blame
+from ancinet.sources.files.variables import Address, Box, Slot, Variable, is_numeric, name_of
 
 MAX_LOADED_BYTES = 2**35  # for containers that cannot stream
 MAX_COMPRESSION = 2000  # deflate stops near 1000
 
-QUADRIGA = (
-    "{path} holds MATLAB objects, or path coefficients and delays, as QuaDRiGa saves them. "
-    "Those are not channels yet: save the frequency response, H = c.fr(bandwidth, subcarriers)"
-)
+UNNAMED = "array"  # stands for the name of an array that has none
+NOTES = ("axes", "link")  # the texts that our own files keep beside their array
+
+SUFFIXES = {".npy": "npy", ".npz": "npz", ".mat": "mat", ".h5": "h5", ".hdf5": "h5", ".pt": "pt", ".pth": "pt"}
+KINDS = {
+    "npy": "a .npy file",
+    "npz": "a .npz file",
+    "mat": "a MAT v5 or v7 file",
+    "mat73": "a MAT v7.3 file",
+    "h5": "an HDF5 file",
+    "octave": "an HDF5 file from Octave",
+    "pt": "a PyTorch file",
+    "memory": "memory",
+}
+MATLAB_KINDS = ("mat", "mat73", "octave")
 
 
-@dataclass(frozen=True)
-class Variable:
-    """A numeric array in a file, with its axes in the order that the tool that saved it shows."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    read: Callable[[tuple[slice, ...]], np.ndarray]
-    is_list: bool = False  # a cell array or list of samples, stacked along the first axis
-
-    @classmethod
-    def of(cls, array: Any, is_list: bool = False) -> "Variable":
-        return cls(tuple(array.shape), array.dtype, array.__getitem__, is_list)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Container:
-    kind: str  # npy, npz, mat, mat73, h5 or pt
-    variables: dict[str, Variable]
-    axes: str | None = None  # our own files name their axes
-    has_objects: bool = False
+    """What a file holds. `arrays` goes by dotted name, and then by address: a path through cells has many."""
+
+    kind: str  # one of KINDS
+    arrays: dict[str, dict[Address, Variable]] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    has_objects: bool = False  # MATLAB's, which cannot be read
+
+    def add(self, address: Address, node: Any) -> None:
+        """Take in all that lies at and under `address`."""
+        if isinstance(node, MatlabObject):
+            self.has_objects = True
+        elif isinstance(node, str):
+            if len(address) == 1 and address[0] in NOTES:
+                self.notes[name_of(address)] = node
+        elif isinstance(node, Variable):
+            self.arrays.setdefault(name_of(address), {})[address] = node
+        elif isinstance(node, Iterator):
+            for step, child in node:
+                self.add((*address, step), child)
+
+
+class MatlabObject:
+    """Stands for an instance of a MATLAB class."""
+
+
+# Each format turns its values into nodes: a Variable, a text, a MatlabObject, these, or None for what is of no use.
+Children = Iterator[tuple[str | Slot, Any]]
 
 
 def open_container(path: Path) -> Container:
     """Recognise a file by its first bytes, whatever its name."""
-    with path.open("rb") as file:
-        head = file.read(520)
+    try:
+        with path.open("rb") as file:
+            head = file.read(520)
+    except OSError as error:
+        raise AncinetError(f"{path}: {error.strerror}") from error
     if not head:
         raise AncinetError(f"{path} is empty")
     with blame(f"{path} is damaged or cut short"), warnings.catch_warnings(action="ignore"):
         if head.startswith(b"\x93NUMPY"):
             return _open_npy(path, head)
         if head.startswith(b"\x89HDF") or head[512:516] == b"\x89HDF":
-            return _open_hdf5(path, matlab=head.startswith(b"MATLAB"))
+            return _open_hdf5(path, has_matlab_header=head.startswith(b"MATLAB"))
         if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
             return _open_mat(path)
         if head.startswith(b"PK"):
@@ -64,6 +89,21 @@ def open_container(path: Path) -> Container:
     if head.startswith(b"\x80"):
         raise _pickled(path)
     raise AncinetError(f"{path} is not a MAT, .npy, .npz, HDF5 or .pt file")
+
+
+def in_memory(values: Any) -> Container:
+    """An array or a tensor, as if it were a file."""
+    with blame("the data is not a path, an array or a tensor"):
+        array = _tensor_values(values) if hasattr(values, "detach") else np.asarray(values)
+    if not is_numeric(array):
+        raise AncinetError(f"the data must be a path, or a numeric array or tensor, got {type(values).__name__}")
+    return _holding("memory", Variable.of(array), (UNNAMED,))
+
+
+def _holding(kind: str, node: Any, address: Address = ()) -> Container:
+    container = Container(kind)
+    container.add(address, node)
+    return container
 
 
 def _pickled(path: Path) -> AncinetError:
@@ -77,14 +117,17 @@ def _open_npy(path: Path, head: bytes) -> Container:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, OverflowError) as error:
         raise AncinetError(f"{path} is cut short, or its header claims more data than it holds") from error
+    if not is_numeric(array):
+        return Container("npy")
     order = "F" if np.isfortran(array) else "C"
     mapping = {"dtype": array.dtype, "mode": "r", "offset": array.offset, "shape": array.shape, "order": order}
 
-    def read(index: tuple[slice, ...]) -> np.ndarray:
+    def read(box: Box) -> np.ndarray:
         # Mapped anew each time, so that the pages already read do not count as this process's memory.
-        return np.asarray(np.memmap(path, **mapping)[index])
+        with path.open("rb") as file:
+            return np.asarray(np.memmap(file, **mapping))[box]
 
-    return Container("npy", {"array": Variable(array.shape, array.dtype, read)} if _is_numeric(array) else {})
+    return _holding("npy", Variable(array.shape, array.dtype, read), (UNNAMED,))
 
 
 def _open_zip(path: Path) -> Container:
@@ -104,89 +147,143 @@ def _open_zip(path: Path) -> Container:
                     raise
     if members and not arrays:
         raise _pickled(path)
-    return Container("npz", dict(_flatten("", arrays)), _text(arrays.get("axes")))
+    return _holding("npz", _loaded_node(arrays))
 
 
 def _open_pt(path: Path) -> Container:
     import torch
 
-    def to_numpy(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {str(name): to_numpy(item) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [to_numpy(item) for item in value]
-        if isinstance(value, torch.Tensor):
-            wider = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-            return value.to(wider.get(value.dtype, value.dtype)).numpy(force=True)
-        return None
-
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise _pickled(path) from error
-    return Container("pt", dict(_flatten("" if isinstance(content, dict) else "array", to_numpy(content))))
+    return _holding("pt", _loaded_node(content), () if isinstance(content, dict) else (UNNAMED,))
+
+
+def _tensor_values(tensor: Any) -> np.ndarray:
+    import torch
+
+    types_that_numpy_lacks = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+    return as_numpy(tensor.to(types_that_numpy_lacks.get(tensor.dtype, tensor.dtype)))
 
 
 def _open_mat(path: Path) -> Container:
-    from scipy.io import loadmat, matlab
+    from scipy.io import loadmat
 
     with path.open("rb") as file:
-        content = {name: value for name, value in loadmat(file).items() if not name.startswith("__")}
-    objects = [name for name, value in content.items() if isinstance(value, matlab.MatlabOpaque | matlab.MatlabObject)]
-    arrays = {name: value for name, value in content.items() if name not in objects}
-    return Container("mat", dict(_flatten("", arrays)), _text(content.get("axes")), bool(objects))
+        content = loadmat(file)
+    return _holding("mat", _loaded_node({name: value for name, value in content.items() if not name.startswith("__")}))
 
 
-def _text(value: Any) -> str | None:
-    return str(value.item()) if isinstance(value, np.ndarray) and value.dtype.kind == "U" and value.size == 1 else None
-
-
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
-    """The numeric arrays inside nested structures, under dotted names."""
+def _loaded_node(value: Any) -> Any:
+    """The node for a value that NumPy, SciPy or PyTorch has loaded."""
     if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flatten(f"{name}.{key}" if name else key, item)
-    elif isinstance(value, list):
-        if len(value) == 1 and not _is_numeric(value[0]):
-            yield from _flatten(name, value[0])
-        elif value and all(_is_numeric(item) and item.shape == value[0].shape for item in value):
-            yield name, Variable.of(np.stack(value), is_list=True)
-    elif _is_numeric(value):
-        yield name, Variable.of(value)
-    elif isinstance(value, np.ndarray) and value.dtype.names:
-        for field in value.dtype.names:
-            cells = value[field]
-            yield from _flatten(f"{name}.{field}", cells.item() if cells.size == 1 else cells)
-    elif isinstance(value, np.ndarray) and value.dtype == object:
-        yield from _flatten(name, list(value.ravel(order="F")))
+        return ((str(name), _loaded_node(item)) for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ((Slot(position, (1, len(value))), _loaded_node(item)) for position, item in enumerate(value))
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "detach"):
+        return Variable.of(_tensor_values(value))
+    if not isinstance(value, np.ndarray):
+        return None
+    if type(value).__name__ in ("MatlabOpaque", "MatlabObject"):
+        return MatlabObject()
+    if is_numeric(value):
+        return Variable.of(value)
+    if value.dtype.kind == "U":
+        return str(value.item()) if value.size == 1 else None
+    items = value.ravel(order="F")
+    if value.dtype.kind == "O":
+        return ((Slot(position, value.shape), _loaded_node(item)) for position, item in enumerate(items))
+    if not value.dtype.names:
+        return None
+    if value.size == 1 or not value.dtype.hasobject:  # one struct, or NumPy's records of numbers
+        fields = items[0] if value.dtype.hasobject else value
+        return _loaded_node({name: fields[name] for name in value.dtype.names})
+    structs = [dict(zip(value.dtype.names, item, strict=True)) for item in items]
+    return ((Slot(position, value.shape, True), _loaded_node(struct)) for position, struct in enumerate(structs))
 
 
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "fciu"
-
-
-def _open_hdf5(path: Path, matlab: bool) -> Container:
+def _open_hdf5(path: Path, has_matlab_header: bool) -> Container:
     import h5py
 
-    file, variables, objects = h5py.File(path, "r"), dict[str, Variable](), []
-
-    def visit(name: str, node: Any) -> None:
-        if "MATLAB_object_decode" in node.attrs:
-            objects.append(name)
-        elif not isinstance(node, h5py.Dataset) or name.startswith("#") or not node.shape or node.external:
-            return
-        elif matlab and node.dtype == object:
-            cells = [file[reference] for reference in node[()].ravel()]
-            found = [_dataset(path, cell, matlab) if isinstance(cell, h5py.Dataset) else None for cell in cells]
-            variables.update(_flatten(name.replace("/", "."), [cell and cell.read(()) for cell in found]))
-        elif variable := _dataset(path, node, matlab):
-            variables[name.replace("/", ".") if matlab else name] = variable
-
-    file.visititems(visit)
-    return Container("mat73" if matlab else "h5", variables, file.attrs.get("axes"), bool(objects))
+    file = h5py.File(path, "r")
+    members = [member for _, member in _members(file)]
+    kind = "h5"
+    if has_matlab_header or any("MATLAB_class" in member.attrs for member in members):
+        kind = "mat73"
+    elif any(map(_is_octave_variable, members)):
+        kind = "octave"
+    container = _holding(kind, _hdf5_node(path, file, kind))
+    container.notes = {name: file.attrs[name] for name in NOTES if isinstance(file.attrs.get(name), str)}
+    return container
 
 
-def _dataset(path: Path, dataset: Any, matlab: bool) -> Variable | None:
+def _members(group: Any) -> Iterator[tuple[str, Any]]:
+    """A group's own datasets and groups: no links that lead elsewhere, and not MATLAB's store of cell contents."""
+    import h5py
+
+    for name in group:
+        if not name.startswith("#") and isinstance(group.get(name, getlink=True), h5py.HardLink):
+            yield name, group[name]
+
+
+def _is_octave_variable(node: Any) -> bool:
+    """Octave saves each variable as a group of its `type` and its `value`."""
+    return hasattr(node, "keys") and set(node) == {"type", "value"} and getattr(node["type"], "shape", None) == ()
+
+
+def _hdf5_node(path: Path, node: Any, kind: str) -> Any:
+    import h5py
+
+    if "MATLAB_object_decode" in node.attrs:
+        return MatlabObject()
+    if isinstance(node, h5py.Group):
+        return _octave_node(path, node) if _is_octave_variable(node) else _group_children(path, node, kind)
+    if not isinstance(node, h5py.Dataset) or not node.shape or node.external or "MATLAB_empty" in node.attrs:
+        return None
+    if kind == "mat73" and _holds_references(node):
+        cells = enumerate(_referred_nodes(path, node))
+        return ((Slot(position, node.shape[::-1]), cell) for position, cell in cells)
+    return _dataset(path, node, is_reversed=kind in MATLAB_KINDS)
+
+
+def _holds_references(node: Any) -> bool:
+    import h5py
+
+    return isinstance(node, h5py.Dataset) and h5py.check_ref_dtype(node.dtype) is not None
+
+
+def _referred_nodes(path: Path, references: Any) -> Iterator[Any]:
+    file = references.file
+    return (_hdf5_node(path, file[reference], "mat73") for reference in references[()].ravel())
+
+
+def _group_children(path: Path, group: Any, kind: str) -> Children:
+    for name, member in _members(group):
+        is_field_of_struct_array = kind == "mat73" and _holds_references(member) and "MATLAB_class" not in member.attrs
+        if is_field_of_struct_array:
+            for position, item in enumerate(_referred_nodes(path, member)):
+                yield Slot(position, member.shape[::-1], in_struct_array=True), iter([(name, item)])
+        else:
+            yield name, _hdf5_node(path, member, kind)
+
+
+def _octave_node(path: Path, variable: Any) -> Any:
+    parts = dict(_members(variable))
+    value = parts["value"]
+    type_name = bytes(parts["type"][()]).rstrip(b"\0")
+    if type_name == b"cell":
+        cells = sorted((int(name[1:]), cell) for name, cell in _members(value) if name != "dims")
+        return ((Slot(position, (1, len(cells))), _hdf5_node(path, cell, "octave")) for position, cell in cells)
+    if b"string" in type_name or b"bool" in type_name or "OCTAVE_EMPTY_MATRIX" in value.attrs:
+        return None
+    return _hdf5_node(path, value, "octave")
+
+
+def _dataset(path: Path, dataset: Any, is_reversed: bool) -> Variable | None:
+    """MATLAB and Octave store their arrays column by column, so HDF5 shows their axes reversed."""
     parts = dataset.dtype.names
     is_pair = parts is not None and [part[0].lower() for part in parts] == ["r", "i"]
     if not (is_pair or dataset.dtype.kind in "fciu") or dataset.attrs.get("MATLAB_class") in (b"char", b"logical"):
@@ -194,42 +291,13 @@ def _dataset(path: Path, dataset: Any, matlab: bool) -> Variable | None:
     claimed = math.prod(dataset.shape) * dataset.dtype.itemsize
     if claimed > MAX_COMPRESSION * dataset.id.get_storage_size() + 2**24 and not dataset.is_virtual:
         raise AncinetError(f"{path}: '{dataset.name}' claims shape {list(dataset.shape)} but holds almost no data")
-    order = -1 if matlab else 1  # HDF5 shows MATLAB's axes reversed
-
-    def read(index: tuple[slice, ...]) -> np.ndarray:
-        values = dataset[index[::order]]
-        if is_pair:
-            values = values[parts[0]] + 1j * values[parts[1]]
-        return values.T if matlab else values
-
+    direction = -1 if is_reversed else 1
     dtype = np.result_type(dataset.dtype[0], np.complex64) if is_pair else dataset.dtype
-    return Variable(tuple(dataset.shape[::order]), dtype, read)
 
+    def read(box: Box) -> np.ndarray:
+        values = dataset[box[::direction]]
+        if is_pair:
+            values = values[parts[0]] + np.complex64(1j) * values[parts[1]]
+        return values.T if is_reversed else values
 
-def pick_variable(path: Path, container: Container, key: str | None) -> str:
-    """The name of the variable that holds the channels: `key`, or the only plausible one."""
-    variables = container.variables
-    if key is not None and container.kind != "npy":
-        key = key.strip("/")
-        if key not in variables:
-            raise AncinetError(f"{path} has no numeric array '{key}': it holds {', '.join(variables) or 'none'}")
-        candidates = [key]
-    elif "HT" in variables:
-        candidates = ["HT"]
-    else:
-        arrays = [name for name, array in variables.items() if sum(size > 1 for size in array.shape) >= 2]
-        plausible = [
-            name
-            for name in arrays
-            if variables[name].dtype.kind == "c" or (len(variables[name].shape) > 2 and 2 in variables[name].shape)
-        ]
-        candidates = plausible or arrays or list(variables)
-    if len(candidates) > 1:
-        listing = ", ".join(f"{name} {list(variables[name].shape)}" for name in candidates[:8])
-        raise AncinetError(f"{path} holds several arrays ({listing}): pick one with --key")
-    is_paths = candidates and candidates[0].endswith("coeff") and f"{candidates[0][:-5]}delay" in variables
-    if is_paths or (container.has_objects and not candidates):
-        raise AncinetError(QUADRIGA.format(path=path))
-    if not candidates:
-        raise AncinetError(f"{path} holds no numeric array, nor a cell array or list of equal-shaped ones")
-    return candidates[0]
+    return Variable(tuple(dataset.shape[::direction]), dtype, read)
