@@ -15,8 +15,8 @@ import torch
 from timing import machine, rates
 
 import ancinet
-from ancinet.backends.cpu.convert import folded
-from ancinet.backends.cpu.runner import one_torch_thread, to_planes
+from ancinet.backends.folding import folded
+from ancinet.backends.runner import one_torch_thread, to_planes
 from ancinet.core.threads import thread_count
 from ancinet.deployment.halves import write_onnx
 from ancinet.training.recipes import FAST

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ancinet.backends.cpu.convert import Replicas, for_inference
+from ancinet.backends.replicas import Replicas
+from ancinet.backends.runner import for_inference
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.layers import convolution

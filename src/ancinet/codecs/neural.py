@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ancinet.backends.cpu.runner import Runner
+from ancinet.backends.runner import Runner
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.codecs.base import Cost

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.convert import folded
+from ancinet.backends.folding import folded
 from ancinet.bitstream.scaling import HEADROOM
 from ancinet.codecs.neural import NeuralCodec
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.convert import rebuild
+from ancinet.backends.rebuild import rebuild
 
 LIMIT = 127
 DAMPING = 1e-3  # towards the float weights, as a share of the inputs' mean power

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ancinet.backends.cpu.runner import best_device
+from ancinet.backends.runner import best_device
 from ancinet.codecs.neural import network_class
 from ancinet.core.arrays import describe_shape
 from ancinet.core.atomic import PathLike, output_folder, write_bytes

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.runner import Runner, one_torch_thread, to_planes
+from ancinet.backends.runner import Runner, one_torch_thread, to_planes
 from ancinet.bitstream import scaling
 from ancinet.core.archive import under
 from ancinet.training import ranks

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.runner import Runner, best_device
+from ancinet.backends.runner import Runner, best_device
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.codecs.base import Codec
 from ancinet.codecs.neural import NeuralCodec, build_network

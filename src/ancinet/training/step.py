@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.convert import Replicas, uses_kernels
+from ancinet.backends.cpu.convert import uses_kernels
+from ancinet.backends.replicas import Replicas
 from ancinet.core.arrays import Shape
 from ancinet.core.threads import thread_count, thread_map
 from ancinet.training import ranks

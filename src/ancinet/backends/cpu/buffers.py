@@ -4,6 +4,7 @@ The system allocator gives each large tensor cold 4 kB pages, which costs the ke
 buffers lie on huge pages, and the one freed last, which is still in cache, is handed out first.
 """
 
+import math
 import threading
 import weakref
 from collections import defaultdict
@@ -12,9 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ancinet.backends.cpu.emitter import FLOAT_BYTES
+
 SLAB_FLOATS = 2**23  # NumPy asks for huge pages for arrays this large
 SIZE_STEP = 2**12
-CACHE_LINE = 64
+CACHE_LINE = 64  # bytes
+GAP_FLOATS = 17 * CACHE_LINE // FLOAT_BYTES  # keeps equal positions of different buffers out of one cache set
 
 
 class _Pool(threading.local):
@@ -27,9 +31,10 @@ class _Pool(threading.local):
             return self.free[size].pop()
         if len(self.slab) < size:
             slab = np.empty(max(SLAB_FLOATS, size + CACHE_LINE), np.float32)
-            self.slab = slab[-slab.ctypes.data % CACHE_LINE // 4 :]
-        # The gap keeps equal positions of different buffers out of one cache set.
-        buffer, self.slab = self.slab[:size], self.slab[size + 17 * CACHE_LINE // 4 :]
+            bytes_to_next_line = -slab.ctypes.data % CACHE_LINE
+            self.slab = slab[bytes_to_next_line // FLOAT_BYTES :]
+        buffer = self.slab[:size]
+        self.slab = self.slab[size + GAP_FLOATS :]
         return buffer
 
 
@@ -40,7 +45,7 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], floats: int) -> Tens
     """An uninitialised float32 tensor over `floats` numbers, which return to this thread's pool when it is dropped."""
     # Four sizes to an octave bound what the pool can hold, whatever batch sizes come.
     step = max(SIZE_STEP, 1 << max(floats.bit_length() - 3, 0))
-    size = -(-floats // step) * step or step
+    size = max(math.ceil(floats / step), 1) * step
     buffer = _pool.take(size)
     lease = buffer.view()
     weakref.finalize(lease, _pool.free[size].append, buffer)
@@ -49,6 +54,7 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], floats: int) -> Tens
 
 
 def flat(floats: int) -> Tensor:
+    """Uninitialised [floats]."""
     return empty((floats,), (1,), floats)
 
 

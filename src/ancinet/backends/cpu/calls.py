@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from ancinet.backends.cpu import buffers, direct, fourier, steps
-from ancinet.backends.cpu.emitter import LANES, VECTOR_BYTES
-from ancinet.backends.cpu.fourier import groups_of
+from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, groups_of
 from ancinet.core.jit import kernel
 
 MAX_REACH = 4  # of a kernel from its centre
 MAX_CHANNELS = 256
+
+# The kinds of call.
 FOURIER, DIRECT, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
 
 
@@ -51,8 +52,8 @@ _RECORD = np.dtype([(name, np.float32 if name == "slope" else np.int64) for name
 
 @kernel
 def _make_calls(records: np.ndarray, scratch: int) -> None:
-    for at in range(0, fourier.LINE_AT, VECTOR_BYTES):
-        steps.copy_lanes((scratch, 0, scratch + at))
+    for at in range(0, steps.LINE_AT, VECTOR_BYTES):
+        steps.clear(scratch + at)
     for call in records:
         if call.kind == FOURIER:
             fourier.convolve(call, scratch)
@@ -63,7 +64,7 @@ def _make_calls(records: np.ndarray, scratch: int) -> None:
         elif call.kind == TANH:
             count = call.samples * call.height * call.width * call.inputs
             for at in range(0, count, LANES):
-                steps.tanh_lanes((call.source + 4 * at, count - at, call.target + 4 * at))
+                steps.tanh_lanes(call.source + FLOAT_BYTES * at, count - at, call.target + FLOAT_BYTES * at)
         elif call.kind == TRANSFORM_TAPS:
             fourier.transform_taps(call, scratch)
         else:
@@ -73,11 +74,12 @@ def _make_calls(records: np.ndarray, scratch: int) -> None:
 @kernel
 def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch: int) -> None:
     """Take each sample through all the calls, while it is in cache. A dense layer takes them all at once."""
-    first, last = records[0], records[-1]
+    first = records[0]
+    last = records[-1]
     first.samples = samples if first.kind == DENSE else 1
     for sample in range(0, samples, max(first.samples, 1)):
-        first.source = source + 4 * sample * first.height * first.width * first.source_channels
-        last.target = target + 4 * sample * last.height * last.width * last.target_channels
+        first.source = source + FLOAT_BYTES * sample * first.height * first.width * first.source_channels
+        last.target = target + FLOAT_BYTES * sample * last.height * last.width * last.target_channels
         _make_calls(records, scratch)
 
 
@@ -92,14 +94,17 @@ class Program:
         """`shape` is that of the source: samples, inputs, height and width. Arrays stand for their addresses."""
         samples, inputs, height, width = shape
         self.held.append(fields)
-        numbers = {"source_channels": inputs, "target_channels": outputs} | {n: _number(v) for n, v in fields.items()}
+        numbers = {"source_channels": inputs, "target_channels": outputs}
+        for name, value in fields.items():
+            numbers[name] = _as_number(value)
         self.calls.append(Call(kind, samples, height, width, inputs, outputs, **numbers))
 
     def add_convolution(self, weight_shape: tuple[int, ...], like: tuple[int, ...], **fields: Any) -> None:
         """`like` is the shape of images with the same samples, height and width."""
         outputs, inputs, height, width = weight_shape
-        kind, reach = DIRECT if direct.is_direct(*weight_shape) else FOURIER, {"reach_down": height // 2}
-        self.add(kind, (like[0], inputs, *like[2:]), outputs, reach_across=width // 2, **reach, **fields)
+        kind = DIRECT if direct.is_direct(*weight_shape) else FOURIER
+        source_shape = like[0], inputs, *like[2:]
+        self.add(kind, source_shape, outputs, reach_down=height // 2, reach_across=width // 2, **fields)
 
     def add_filters(self, taps: np.ndarray, room: Tensor) -> Any:
         """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
@@ -111,27 +116,33 @@ class Program:
 
     def prepare(self) -> tuple[np.ndarray, Tensor]:
         """The calls as records, and scratch space for them."""
-        return np.array(self.calls, _RECORD), buffers.flat(max(map(_scratch_bytes, self.calls)) // 4)
+        scratch_floats = max(map(_scratch_bytes, self.calls)) // FLOAT_BYTES
+        return np.array(self.calls, _RECORD), buffers.flat(scratch_floats)
 
     def run(self) -> None:
+        """Make the calls once."""
         records, scratch = self.prepare()
         _make_calls(records, scratch.data_ptr())
 
 
 def _scratch_bytes(call: Call) -> int:
-    if call.kind in (DIRECT, DENSE, TANH):
-        return fourier.TILES_AT + (direct.padded_bytes(call) + VECTOR_BYTES) * (call.kind == DIRECT)
+    if call.kind in (DENSE, TANH):
+        return steps.TILES_AT
+    if call.kind == DIRECT:
+        return steps.TILES_AT + direct.padded_bytes(call) + VECTOR_BYTES
     return fourier.scratch_bytes(groups_of(call.inputs) + groups_of(call.outputs), call.height)
 
 
-def _number(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.data_ptr()
-    return value.ctypes.data if isinstance(value, np.ndarray) else value or 0
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    return 0 if value is None else value
 
 
 def taps_of(weight: Tensor) -> np.ndarray:
-    """A convolution's weight as [input, row, column, output]."""
+    """A convolution's weight [output, input, row, column] as taps [input, row, column, output]."""
     return weight.numpy(force=True).transpose(1, 2, 3, 0).copy()
 
 
@@ -147,4 +158,5 @@ def whole_vectors(values: Tensor) -> Tensor:
 
 
 def channels_last(images: Tensor) -> Tensor:
+    """[sample, channel, row, column], stored as the kernels read it."""
     return images.contiguous(memory_format=torch.channels_last)

@@ -1,13 +1,34 @@
-"""Convolutions with few taps and channels, and dense layers, as products of real matrices."""
+"""Convolutions with few taps and channels, and dense layers, as products of real matrices.
+
+A `call` is a record with the fields of `calls.Call`. Each row of a kernel is one run of the product's terms.
+"""
 
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from ancinet.backends.cpu import steps
-from ancinet.backends.cpu.emitter import HALF_VECTOR_BYTES, LANES, VECTOR_BYTES
-from ancinet.backends.cpu.fourier import LINE_AT, TILES_AT, groups_of
-from ancinet.backends.cpu.steps import MATRIX_ROWS, WIDE
+from ancinet.backends.cpu.emitter import (
+    FLOAT_BYTES,
+    HALF_BYTES,
+    HALF_VECTOR_BYTES,
+    LANES,
+    MASK_BYTES,
+    VECTOR_BYTES,
+    groups_of,
+)
+from ancinet.backends.cpu.steps import (
+    LINE_AT,
+    MATRIX_ROWS,
+    TILES_AT,
+    WIDE,
+    Activation,
+    Extent,
+    Pixels,
+    Scalars,
+    Vectors,
+)
 from ancinet.core.jit import inner
 
 MOST_PRODUCTS = 80  # of vectors, a pixel: beyond this the Fourier domain is faster
@@ -18,78 +39,126 @@ def is_direct(outputs: int, inputs: int, height: int, width: int) -> bool:
     return height * width == 1 or height * width * inputs * groups_of(outputs) <= MOST_PRODUCTS
 
 
+@register_jitable
 def padded_bytes(call: Any) -> int:
     """The room that a sample takes with its margins."""
     pixels = (call.height + 2 * call.reach_down) * (call.width + 2 * call.reach_across)
-    return 4 * pixels * call.inputs + VECTOR_BYTES
-
-
-_groups_of, _padded_bytes = inner(groups_of), inner(padded_bytes)
+    return FLOAT_BYTES * pixels * call.inputs + VECTOR_BYTES
 
 
 @inner
 def _pad(call: Any, sample: int, padded: int, by_row: int) -> None:
     """Copy a sample inside its margins, through its gates if it has any. Spare lanes write zeros."""
-    width, inputs, gates, slope, groups = call.width, call.inputs, call.gates, call.slope, _groups_of(call.inputs)
+    # The fields are read once, since the compiler cannot tell that the stores leave them alone.
+    width = call.width
+    inputs = call.inputs
+    gates = call.gates
+    slope = call.slope
+    groups = groups_of(inputs)
     for row in range(call.height):
         pixel = (sample * call.height + row) * width
-        source = call.source + 4 * pixel * inputs
-        target = padded + (row + call.reach_down) * by_row + 4 * call.reach_across * inputs
-        for at in range(0, 0 if gates else width * inputs, LANES):
-            steps.copy_lanes((source + 4 * at, width * inputs - at, target + 4 * at))
-        for column in range(width if gates else 0):
+        source = call.source + FLOAT_BYTES * pixel * inputs
+        target = padded + (row + call.reach_down) * by_row + FLOAT_BYTES * call.reach_across * inputs
+        if not gates:
+            for done in range(0, width * inputs, LANES):
+                steps.copy_lanes(source + FLOAT_BYTES * done, width * inputs - done, target + FLOAT_BYTES * done)
+            continue
+        for column in range(width):
             for group in range(groups):
-                at, noted = 4 * (column * inputs + group * LANES), gates + 2 * ((pixel + column) * groups + group)
-                total = call.sums + (group * WIDE + call.reach_across) * VECTOR_BYTES
-                steps.gate_pixel((source + at, inputs - group * LANES, noted, slope, target + at, total))
+                offset = FLOAT_BYTES * (column * inputs + group * LANES)
+                signs = gates + MASK_BYTES * ((pixel + column) * groups + group)
+                sums = call.sums + (group * WIDE + call.reach_across) * VECTOR_BYTES
+                steps.gate_pixel(source + offset, inputs - group * LANES, signs, slope, target + offset, sums)
+
+
+@inner
+def _filter(call: Any, sample: int, source: int, by_row: int, scratch: int) -> None:
+    """Multiply a padded sample by the taps [row, column, input, output], into the target."""
+    height = call.height
+    width = call.width
+    outputs = call.outputs
+    by_input_pixel = FLOAT_BYTES * call.inputs
+    by_output_pixel = FLOAT_BYTES * outputs
+    runs = 2 * call.reach_down + 1
+    terms = (2 * call.reach_across + 1) * call.inputs
+    slope = np.float32(1) if call.gates else call.slope
+    # Signs that nobody wants all go to one spare place.
+    signs = call.signs if call.signs else scratch + LINE_AT
+    by_signs = MASK_BYTES * groups_of(outputs) if call.signs else 0
+    for row in range(height):
+        for column in range(0, width, MATRIX_ROWS):
+            pixel = (sample * height + row) * width + column
+            patches = Scalars(source + row * by_row + column * by_input_pixel, by_input_pixel, by_row, FLOAT_BYTES)
+            extent = Extent(width - column, runs, terms)
+            for output in range(0, outputs, LANES):
+                offset = FLOAT_BYTES * output
+                taps = Vectors(call.filters + offset, by_run=terms * by_output_pixel, by_term=by_output_pixel)
+                noted = signs + pixel * by_signs + output // 8  # a bit for each output
+                activation = Activation(call.bias + offset, slope, noted, by_signs)
+                target = Pixels(call.target + pixel * by_output_pixel + offset, by_output_pixel, outputs - output)
+                steps.matrix_rows(patches, taps, extent, activation, target)
+
+
+@inner
+def _correlate(call: Any, sample: int, source: int, by_row: int, scratch: int) -> None:
+    """Add a padded sample's correlation with its partner to the products [output, row, column, input]."""
+    height = call.height
+    width = call.width
+    outputs = call.outputs
+    by_pixel = FLOAT_BYTES * outputs
+    kernel_rows = 2 * call.reach_down + 1
+    row_taps = (2 * call.reach_across + 1) * call.inputs
+    partner = call.partner + sample * height * width * by_pixel
+    identity = Activation(bias=scratch, slope=np.float32(1), signs=scratch + LINE_AT, by_pixel=0)
+    for output in range(0, outputs, MATRIX_ROWS):
+        channels = Scalars(
+            partner + FLOAT_BYTES * output, by_row=FLOAT_BYTES, by_run=width * by_pixel, by_term=by_pixel
+        )
+        extent = Extent(outputs - output, runs=height, terms=width)
+        for row in range(kernel_rows):
+            for tap in range(0, row_taps, LANES):
+                patches = Vectors(source + row * by_row + FLOAT_BYTES * tap, by_row, FLOAT_BYTES * call.inputs)
+                products = call.products + FLOAT_BYTES * ((output * kernel_rows + row) * row_taps + tap)
+                target = Pixels(products, FLOAT_BYTES * kernel_rows * row_taps, row_taps - tap)
+                steps.add_matrix_rows(channels, patches, extent, identity, target)
 
 
 @inner
 def convolve(call: Any, scratch: int) -> None:
-    """Its filters are the taps [row, column, input, output], and its products [output, row, column, input]."""
-    height, width, inputs, outputs, unused = call.height, call.width, call.inputs, call.outputs, scratch + LINE_AT
-    runs, depth = 2 * call.reach_down + 1, (2 * call.reach_across + 1) * inputs
-    by_row, pads = 4 * (width + 2 * call.reach_across) * inputs, call.gates or runs * depth > inputs
-    signs, by_signs = (call.signs, 2 * _groups_of(outputs)) if call.signs else (unused, 0)
-    slope = np.float32(1) if call.gates else call.slope
-    for at in range(0, _padded_bytes(call) if runs * depth > inputs else 0, VECTOR_BYTES):
-        steps.copy_lanes((scratch, 0, scratch + TILES_AT + at))
+    """Fill the call's target, and add to its products, where it has them."""
+    by_row = FLOAT_BYTES * (call.width + 2 * call.reach_across) * call.inputs
+    has_margins = call.reach_down > 0 or call.reach_across > 0
+    padded = scratch + TILES_AT
+    if has_margins:
+        for offset in range(0, padded_bytes(call), VECTOR_BYTES):
+            steps.clear(padded + offset)
     for sample in range(call.samples):
-        source = scratch + TILES_AT if pads else call.source + sample * height * by_row
-        if pads:
-            _pad(call, sample, source, by_row)
-        for row in range(height if call.target else 0):
-            for column in range(0, width, MATRIX_ROWS):
-                pixel, a = (sample * height + row) * width + column, source + row * by_row + 4 * column * inputs
-                for output in range(0, outputs, LANES):
-                    b = call.filters + 4 * output, 4 * outputs, 4 * depth * outputs
-                    finish = call.bias + 4 * output, slope, signs + pixel * by_signs + output // 8, by_signs
-                    sizes, out = (
-                        (width - column, depth, runs, outputs - output),
-                        call.target + 4 * (pixel * outputs + output),
-                    )
-                    steps.matrix_rows(((a, 4 * inputs, 4, by_row), b, sizes, finish, (out, 4 * outputs, 0)))
-        partner = call.partner + 4 * sample * height * width * outputs
-        for output in range(0, outputs if call.partner else 0, MATRIX_ROWS):
-            for run in range(runs):
-                for at in range(0, depth, LANES):
-                    a_t = partner + 4 * output, 4, 4 * outputs, 4 * width * outputs
-                    b, sizes = (
-                        (source + run * by_row + 4 * at, 4 * inputs, by_row),
-                        (outputs - output, width, height, depth - at),
-                    )
-                    sums = call.products + 4 * ((output * runs + run) * depth + at), 4 * runs * depth, 1
-                    steps.matrix_rows((a_t, b, sizes, (scratch, np.float32(1), unused, 0), sums))
+        if has_margins or call.gates:
+            _pad(call, sample, padded, by_row)
+            source = padded
+        else:
+            source = call.source + sample * call.height * by_row
+        if call.target:
+            _filter(call, sample, source, by_row, scratch)
+        if call.partner:
+            _correlate(call, sample, source, by_row, scratch)
 
 
 @inner
 def dense(call: Any, scratch: int) -> None:
     """A dense layer. Its filters are half-precision [group of outputs, input, lane], and are read once."""
-    rows, inputs, outputs = call.samples, call.inputs, call.outputs
-    for column in range(0, outputs, LANES):
-        b = call.filters + 2 * column * inputs, HALF_VECTOR_BYTES, 0
-        finish = call.bias + 4 * column, call.slope, scratch + LINE_AT, 0
-        for row in range(0, rows, MATRIX_ROWS):
-            a, sizes = (call.source + 4 * row * inputs, 4 * inputs, 4, 0), (rows - row, inputs, 1, outputs - column)
-            block = a, b, sizes, finish, (call.target + 4 * (row * outputs + column), 4 * outputs, 0)
-            steps.half_matrix_rows(block) if rows - row > 1 else steps.half_matrix_row(block)
+    samples = call.samples
+    inputs = call.inputs
+    outputs = call.outputs
+    for output in range(0, outputs, LANES):
+        weights = Vectors(call.filters + HALF_BYTES * output * inputs, by_run=0, by_term=HALF_VECTOR_BYTES)
+        activation = Activation(call.bias + FLOAT_BYTES * output, call.slope, signs=scratch + LINE_AT, by_pixel=0)
+        for sample in range(0, samples, MATRIX_ROWS):
+            source = Scalars(call.source + FLOAT_BYTES * sample * inputs, FLOAT_BYTES * inputs, 0, FLOAT_BYTES)
+            extent = Extent(samples - sample, runs=1, terms=inputs)
+            target_at = call.target + FLOAT_BYTES * (sample * outputs + output)
+            target = Pixels(target_at, FLOAT_BYTES * outputs, outputs - output)
+            if samples - sample > 1:
+                steps.half_matrix_rows(source, weights, extent, activation, target)
+            else:
+                steps.half_matrix_row(source, weights, extent, activation, target)

@@ -1,148 +1,253 @@
 """Vector instructions for Numba kernels, written as LLVM IR, since LLVM does not find this vectorisation itself."""
 
 import cmath
-from collections.abc import Callable
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 LANES = 16
-VECTOR_BYTES, HALF_VECTOR_BYTES = 4 * LANES, 2 * LANES
+FLOAT_BYTES = 4
+HALF_BYTES = 2
+VECTOR_BYTES = FLOAT_BYTES * LANES
+HALF_VECTOR_BYTES = HALF_BYTES * LANES
+MASK_BYTES = LANES // 8
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _HALVES = ir.VectorType(ir.HalfType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
+_INT32 = ir.IntType(32)
 _FUSE = ("contract",)
+_DFT_FACTORS = {9: (3, 3), 12: (4, 3), 18: (2, 9)}
+
+Value = Any  # a number in a kernel, and the LLVM value that stands for it while a step is written
+
+
+class Complex(NamedTuple):
+    """Sixteen complex numbers, as two vectors. In memory the imaginary one follows the real one."""
+
+    real: Value
+    imag: Value
+
+
+Read = Callable[[int], Complex]
+Write = Callable[[int, Complex], None]
+
+
+@register_jitable
+def groups_of(channels: int) -> int:
+    """How many vectors hold `channels`."""
+    return (channels + LANES - 1) // LANES
 
 
 class Emitter:
-    """Writes vector instructions. Addresses are plain integers, and a complex vector is a pair."""
+    """Writes instructions on vectors of sixteen floats. Addresses are plain integers, and strides are in bytes."""
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
 
-    def at(self, address: Any, index: Any = 0, stride: Any = VECTOR_BYTES) -> Any:
-        index, stride = (ir.Constant(address.type, n) if isinstance(n, int) else n for n in (index, stride))
+    def at(self, address: Value, index: Value = 0, stride: Value = VECTOR_BYTES) -> Value:
+        """address + index × stride."""
+        if isinstance(index, int):
+            index = address.type(index)
+        if isinstance(stride, int):
+            stride = address.type(stride)
         return self.builder.add(address, self.builder.mul(index, stride))
 
-    def pointer(self, address: Any, kind: Any = _VECTOR) -> Any:
+    @contextmanager
+    def loop(self, count: Value) -> Iterator[Value]:
+        """A loop at run time, which yields its index. Python's own loops are unrolled."""
+        with cgutils.for_range(self.builder, count) as loop:
+            yield loop.index
+
+    def pointer(self, address: Value, kind: ir.Type = _VECTOR) -> Value:
         return self.builder.inttoptr(address, kind.as_pointer())
 
-    def load(self, address: Any, half: bool = False) -> Any:
-        if half:
-            return self.builder.fpext(self.builder.load(self.pointer(address, _HALVES), align=2), _VECTOR)
-        return self.builder.load(self.pointer(address), align=4)
+    def load(self, address: Value) -> Value:
+        return self.builder.load(self.pointer(address), align=FLOAT_BYTES)
 
-    def store(self, address: Any, value: Any, half: bool = False) -> None:
-        value = self.builder.fptrunc(value, _HALVES) if half else value
-        self.builder.store(value, self.pointer(address, value.type), align=2)
+    def store(self, address: Value, value: Value) -> None:
+        self.builder.store(value, self.pointer(address, value.type), align=HALF_BYTES)
 
-    def splat(self, value: Any) -> Any:
+    def load_half(self, address: Value) -> Value:
+        halves = self.builder.load(self.pointer(address, _HALVES), align=HALF_BYTES)
+        return self.builder.fpext(halves, _VECTOR)
+
+    def store_half(self, address: Value, value: Value) -> None:
+        self.store(address, self.builder.fptrunc(value, _HALVES))
+
+    def load_complex(self, address: Value) -> Complex:
+        return Complex(self.load(address), self.load(self.at(address, 1)))
+
+    def store_complex(self, address: Value, z: Complex) -> None:
+        self.store(address, z.real)
+        self.store(self.at(address, 1), z.imag)
+
+    def splat(self, value: Value) -> Value:
+        """A float, or a value known at run time, in every lane."""
         if isinstance(value, float):
             return ir.Constant(_VECTOR, [value] * LANES)
         empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-        first = self.builder.insert_element(empty, value, ir.IntType(32)(0))
+        first = self.builder.insert_element(empty, value, _INT32(0))
         return self.builder.shuffle_vector(first, empty, ir.Constant(_INDICES, [0] * LANES))
 
-    def broadcast(self, address: Any) -> Any:
+    def broadcast(self, address: Value) -> Value:
+        """The float at `address`, in every lane."""
         return self.splat(self.builder.load(self.pointer(address, ir.FloatType())))
 
-    def first_lanes(self, count: Any) -> Any:
-        limit = self.splat(self.builder.trunc(count, ir.IntType(32)))
+    def first_lanes(self, count: Value) -> Value:
+        """A mask of the first `count` lanes, or of all if there are fewer."""
+        limit = self.splat(self.builder.trunc(count, _INT32))
         return self.builder.icmp_signed("<", ir.Constant(_INDICES, list(range(LANES))), limit)
 
-    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
+    def _call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
-    def load_lanes(self, address: Any, mask: Any) -> Any:
-        arguments = self.pointer(address), ir.IntType(32)(4), mask, self.splat(0.0)
+    def load_lanes(self, address: Value, mask: Value) -> Value:
+        """The lanes of `mask`, and zeros in the others, whose memory is not touched."""
+        arguments = self.pointer(address), _INT32(FLOAT_BYTES), mask, self.splat(0.0)
         return self._call("llvm.masked.load.v16f32.p0", _VECTOR, *arguments)
 
-    def store_lanes(self, address: Any, mask: Any, value: Any) -> None:
-        self._call("llvm.masked.store.v16f32.p0", ir.VoidType(), value, self.pointer(address), ir.IntType(32)(4), mask)
+    def store_lanes(self, address: Value, mask: Value, value: Value) -> None:
+        self._call(
+            "llvm.masked.store.v16f32.p0", ir.VoidType(), value, self.pointer(address), _INT32(FLOAT_BYTES), mask
+        )
 
-    def load_mask(self, address: Any) -> Any:
+    def load_mask(self, address: Value) -> Value:
         return self.builder.bitcast(self.builder.load(self.pointer(address, ir.IntType(LANES))), _MASK)
 
-    def store_mask(self, address: Any, mask: Any) -> None:
+    def store_mask(self, address: Value, mask: Value) -> None:
         self.builder.store(self.builder.bitcast(mask, ir.IntType(LANES)), self.pointer(address, ir.IntType(LANES)))
 
-    def within(self, index: int, first: Any, last: Any, address: Any, otherwise: Any) -> Any:
+    def within(self, index: int, first: Value, last: Value, address: Value, otherwise: Value) -> Value:
         """`address` if first ≤ index < last."""
-        builder = self.builder
-        inside = builder.icmp_unsigned("<", builder.sub(first.type(index), first), builder.sub(last, first))
-        return builder.select(inside, address, otherwise)
+        # Unsigned, an index before the first is huge, so one comparison tests both ends.
+        from_first = self.builder.sub(first.type(index), first)
+        inside = self.builder.icmp_unsigned("<", from_first, self.builder.sub(last, first))
+        return self.builder.select(inside, address, otherwise)
 
-    def prefetch(self, address: Any) -> None:
-        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # for reading, into every cache, data
+    def prefetch(self, address: Value) -> None:
+        hints = [_INT32(hint) for hint in (0, 3, 1)]  # for reading, into every cache, data
         self._call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), *hints)
 
-    def add(self, a: Any, b: Any) -> Any:
+    def add(self, a: Value, b: Value) -> Value:
         return self.builder.fadd(a, b, flags=_FUSE)
 
-    def subtract(self, a: Any, b: Any) -> Any:
+    def subtract(self, a: Value, b: Value) -> Value:
         return self.builder.fsub(a, b, flags=_FUSE)
 
-    def multiply(self, a: Any, b: Any) -> Any:
+    def multiply(self, a: Value, b: Value) -> Value:
         return self.builder.fmul(a, self.splat(b) if isinstance(b, float) else b, flags=_FUSE)
 
-    def positive(self, value: Any) -> Any:
+    def divide(self, a: Value, b: Value) -> Value:
+        return self.builder.fdiv(a, b)
+
+    def clamp(self, value: Value, limit: float) -> Value:
+        """`value`, kept within ±limit."""
+        highest = self.splat(limit)
+        lowest = self.splat(-limit)
+        value = self.builder.select(self.builder.fcmp_ordered(">", value, highest), highest, value)
+        return self.builder.select(self.builder.fcmp_ordered("<", value, lowest), lowest, value)
+
+    def start_sum(self, value: Value) -> Value:
+        """A running sum that lasts across a loop. LLVM keeps it in a register."""
+        return cgutils.alloca_once_value(self.builder, value)
+
+    def add_product(self, running: Value, a: Value, b: Value) -> None:
+        self.builder.store(self.add(self.total(running), self.multiply(a, b)), running)
+
+    def subtract_product(self, running: Value, a: Value, b: Value) -> None:
+        self.builder.store(self.subtract(self.total(running), self.multiply(a, b)), running)
+
+    def total(self, running: Value) -> Value:
+        """What a running sum has come to."""
+        return self.builder.load(running)
+
+    def positive(self, value: Value) -> Value:
         return self.builder.fcmp_ordered(">", value, self.splat(0.0))
 
-    def leak(self, positive: Any, value: Any, slope: Any) -> Any:
+    def leak(self, positive: Value, value: Value, slope: Value) -> Value:
+        """`value` where the mask `positive` is set, and `slope` times it elsewhere."""
         return self.builder.select(positive, value, self.multiply(value, self.splat(slope)))
 
-    def rotate(self, z: Any, factor: complex) -> Any:
+    def rotate(self, z: Complex, factor: complex) -> Complex:
+        """z times a constant."""
         if abs(factor - 1) < 1e-12:
             return z
-        real = self.subtract(self.multiply(z[0], factor.real), self.multiply(z[1], factor.imag))
-        return real, self.add(self.multiply(z[0], factor.imag), self.multiply(z[1], factor.real))
+        real = self.subtract(self.multiply(z.real, factor.real), self.multiply(z.imag, factor.imag))
+        imag = self.add(self.multiply(z.real, factor.imag), self.multiply(z.imag, factor.real))
+        return Complex(real, imag)
 
-    def butterfly(self, a: Any, b: Any, quarter_turns: int = 0) -> list[Any]:
-        """a ± jⁿ·b, for n of −1, 0 or 1."""
-        add, subtract = self.add, self.subtract
+    def butterfly(self, a: Complex, b: Complex, quarter_turns: int = 0) -> tuple[Complex, Complex]:
+        """a + jⁿ·b and a − jⁿ·b, for n of −1, 0 or 1."""
         if quarter_turns == 0:
-            return [(add(a[0], b[0]), add(a[1], b[1])), (subtract(a[0], b[0]), subtract(a[1], b[1]))]
-        return [(subtract(a[0], b[1]), add(a[1], b[0])), (add(a[0], b[1]), subtract(a[1], b[0]))][::quarter_turns]
+            total = Complex(self.add(a.real, b.real), self.add(a.imag, b.imag))
+            difference = Complex(self.subtract(a.real, b.real), self.subtract(a.imag, b.imag))
+            return total, difference
+        plus_j = Complex(self.subtract(a.real, b.imag), self.add(a.imag, b.real))
+        minus_j = Complex(self.add(a.real, b.imag), self.subtract(a.imag, b.real))
+        if quarter_turns == 1:
+            return plus_j, minus_j
+        return minus_j, plus_j
 
-    def dft(self, read: Callable[[int], Any], write: Callable[[int, Any], None], size: int, sign: int) -> None:
-        """An unscaled DFT. Values are read late and written early, so that few are live at a time."""
-        if size == 2:
-            results = self.butterfly(read(0), read(1))
-        elif size == 3:
-            first, (total, difference) = read(0), self.butterfly(read(1), read(2))
-            middle = [self.add(a, self.multiply(b, -0.5)) for a, b in zip(first, total, strict=True)]
-            scaled = [self.multiply(part, 0.75**0.5) for part in difference]
-            results = [self.butterfly(first, total)[0], *self.butterfly(middle, scaled, sign)]
-        elif size == 4:
-            even, odd = self.butterfly(read(0), read(2)), self.butterfly(read(1), read(3))
-            (zero, two), (one, three) = self.butterfly(even[0], odd[0]), self.butterfly(even[1], odd[1], sign)
-            results = [zero, one, two, three]
-        else:
-            return self._split_dft(read, write, size, sign)
-        for index, value in enumerate(results):
+    def dft(self, read: Read, write: Write, size: int, sign: int) -> None:
+        """An unscaled DFT, with `sign` in its exponent. Values are read late and written early, so that few are live."""
+        if size in _DFT_FACTORS:
+            self._split_dft(read, write, size, sign)
+            return
+        small_dft = {2: self._dft2, 3: self._dft3, 4: self._dft4}[size]
+        for index, value in enumerate(small_dft(read, sign)):
             write(index, value)
 
-    def _split_dft(self, read: Callable[[int], Any], write: Callable[[int, Any], None], size: int, sign: int) -> None:
-        inner, outer = {9: (3, 3), 12: (4, 3), 18: (2, 9)}[size]
-        coprime = inner != outer  # the prime-factor algorithm then needs no twiddles
-        stage: list[dict[int, Any]] = [{} for _ in range(outer)]
+    def _dft2(self, read: Read, sign: int) -> list[Complex]:
+        return list(self.butterfly(read(0), read(1)))
+
+    def _dft3(self, read: Read, sign: int) -> list[Complex]:
+        first = read(0)
+        total, difference = self.butterfly(read(1), read(2))
+        # The cosine of a third of a turn is −1/2, and its sine is √(3/4).
+        middle = Complex(*(self.add(a, self.multiply(b, -0.5)) for a, b in zip(first, total, strict=True)))
+        scaled = Complex(*(self.multiply(part, 0.75**0.5) for part in difference))
+        zero, _ = self.butterfly(first, total)
+        one, two = self.butterfly(middle, scaled, sign)
+        return [zero, one, two]
+
+    def _dft4(self, read: Read, sign: int) -> list[Complex]:
+        even_total, even_difference = self.butterfly(read(0), read(2))
+        odd_total, odd_difference = self.butterfly(read(1), read(3))
+        zero, two = self.butterfly(even_total, odd_total)
+        one, three = self.butterfly(even_difference, odd_difference, sign)
+        return [zero, one, two, three]
+
+    def _split_dft(self, read: Read, write: Write, size: int, sign: int) -> None:
+        """Two passes of smaller DFTs: the prime-factor algorithm for coprime sizes, and otherwise Cooley–Tukey."""
+        inner, outer = _DFT_FACTORS[size]
+        coprime = inner != outer
+        between: list[dict[int, Complex]] = [{} for _ in range(outer)]
 
         def first_pass(m: int) -> None:
-            step = inner if coprime else 1
-            self.dft(lambda n: read((outer * n + step * m) % size), stage[m].__setitem__, inner, sign)
+            start = inner * m if coprime else m
+            self.dft(lambda n: read((start + outer * n) % size), between[m].__setitem__, inner, sign)
 
         def second_pass(k: int) -> None:
-            turn = 0 if coprime else sign * 2j * cmath.pi * k / size
-            targets = sorted(range(k, size, inner), key=lambda index: index % outer if coprime else index)
-            self.dft(
-                lambda m: self.rotate(stage[m][k], cmath.exp(turn * m)), lambda j, z: write(targets[j], z), outer, sign
-            )
+            targets = list(range(k, size, inner))
+            if coprime:
+                targets.sort(key=lambda index: index % outer)
+
+            def twiddled(m: int) -> Complex:
+                if coprime:
+                    return between[m][k]
+                return self.rotate(between[m][k], cmath.exp(sign * 2j * cmath.pi * k / size * m))
+
+            self.dft(twiddled, lambda j, z: write(targets[j], z), outer, sign)
 
         for m in range(outer):
             first_pass(m)
@@ -151,13 +256,19 @@ class Emitter:
 
 
 def step(emit: Callable[..., None]) -> Any:
-    """Make `emit(emitter, *arguments)` callable from Numba, with its arguments in one tuple."""
+    """Make `emit(emitter, ...)` callable from Numba without its emitter. Its instructions go where it is called."""
 
-    @intrinsic
-    def inlined(typing_context: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-            emit(Emitter(builder), *cgutils.unpack_tuple(builder, values[0]))
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        arguments = []
+        for kind, value in zip(signature.args, values, strict=True):
+            if isinstance(kind, types.BaseNamedTuple):
+                value = kind.instance_class(*cgutils.unpack_tuple(builder, value))
+            arguments.append(value)
+        emit(Emitter(builder), *arguments)
 
-        return types.none(arguments), generate
+    @functools.wraps(emit)  # Numba reads the parameters' names from it
+    def typed(typing_context: Any, *kinds: Any, **named_kinds: Any) -> Any:
+        in_order = inspect.signature(emit).bind(typing_context, *kinds, **named_kinds).args[1:]
+        return types.none(*in_order), generate
 
-    return inlined
+    return intrinsic(typed)

@@ -1,179 +1,248 @@
 """Convolution in the Fourier domain, a strip of an image at a time, so that its spectra never leave the cache.
 
-Scratch space holds a zero, a line of pixels, each group of channels' tiles, and then a strip's rows.
+A `call` is a record with the fields of `calls.Call`. Scratch space holds zeros, a line of pixels, each group of
+channels' tiles, and then a strip's rows. Among both tiles and rows, the inputs' groups come before the outputs'.
 """
 
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from ancinet.backends.cpu import steps
-from ancinet.backends.cpu.emitter import HALF_VECTOR_BYTES, LANES, VECTOR_BYTES
+from ancinet.backends.cpu.emitter import FLOAT_BYTES, HALF_VECTOR_BYTES, LANES, MASK_BYTES, VECTOR_BYTES, groups_of
 from ancinet.backends.cpu.steps import (
     BIN_BYTES,
     FEW_TILES,
     GROUP_BYTES,
+    LINE_AT,
     MANY_TILES,
     PRODUCT_ROWS,
     ROW_BINS,
     ROW_BYTES,
     TALL,
     TILE_BYTES,
+    TILES_AT,
     TILES_BYTES,
     WIDE,
+    Activation,
+    Pixels,
 )
 from ancinet.core.jit import inner
 
-LINE_AT, TILES_AT = BIN_BYTES, BIN_BYTES + ROW_BYTES
+BINS_AHEAD = 4  # how far ahead filters are prefetched
 
 
-def groups_of(channels: int) -> int:
-    """How many vectors hold `channels`."""
-    return -(-channels // LANES)
-
-
+@register_jitable
 def product_rows(outputs: int) -> int:
-    return -(-outputs // PRODUCT_ROWS) * PRODUCT_ROWS
+    """`outputs`, rounded up to what `steps.add_products` writes."""
+    return (outputs + PRODUCT_ROWS - 1) // PRODUCT_ROWS * PRODUCT_ROWS
 
 
+@register_jitable
 def strip_step(width: int, reach: int) -> int:
     """The columns that a strip yields. A lone strip's two margins are both zeros, so they share their positions."""
     return width if width + reach <= WIDE else WIDE - 2 * reach
 
 
 def scratch_bytes(groups: int, height: int) -> int:
+    """The room for `groups` of inputs and outputs together, of images with `height` rows."""
     return TILES_AT + groups * (GROUP_BYTES + height * ROW_BYTES)
 
 
-_groups_of, _product_rows, _strip_step = inner(groups_of), inner(product_rows), inner(strip_step)
-
-
 @inner
-def _transform_rows(call: Any, is_partner: int, sample: int, left: int, span: int, line: int, rows: int) -> None:
+def _transform_rows(call: Any, is_partner: bool, sample: int, left: int, span: int, line: int, rows: int) -> None:
     """Transform `span` columns from `left`, of the source or its partner, into `rows` [group, row]."""
-    height, width, slope, sums = call.height, call.width, call.slope, call.sums
-    images, gates = (call.partner, 0) if is_partner else (call.source, call.gates)
-    channels = call.target_channels if is_partner else call.source_channels
-    groups, first, last = (
-        _groups_of(call.outputs if is_partner else call.inputs),
-        max(0, -left),
-        min(span, width - left),
-    )
+    # The fields are read once, since the compiler cannot tell that the stores leave them alone.
+    height = call.height
+    width = call.width
+    slope = call.slope
+    sums = call.sums
+    if is_partner:
+        images = call.partner
+        gates = 0
+        channels = call.target_channels
+        groups = groups_of(call.outputs)
+    else:
+        images = call.source
+        gates = call.gates
+        channels = call.source_channels
+        groups = groups_of(call.inputs)
+    # The line stays zero outside the image.
+    first = max(0, -left)
+    last = min(span, width - left)
     for column in range(WIDE):
-        steps.copy_lanes((images, 0, line + column * VECTOR_BYTES))
+        steps.clear(line + column * VECTOR_BYTES)
     for row in range(height):
         pixel = (sample * height + row) * width + left
         for group in range(groups):
             channel = group * LANES if group * LANES < channels else 0
-            source, lanes = images + 4 * (pixel * channels + channel), channels - channel
+            lanes = channels - channel
             for column in range(first, last):
-                at, position = source + 4 * column * channels, column * VECTOR_BYTES
+                source = images + FLOAT_BYTES * ((pixel + column) * channels + channel)
+                target = line + column * VECTOR_BYTES
                 if gates:
-                    signs, total = gates + 2 * ((pixel + column) * groups + group), sums + group * WIDE * VECTOR_BYTES
-                    steps.gate_pixel((at, lanes, signs, slope, line + position, total + position))
+                    signs = gates + MASK_BYTES * ((pixel + column) * groups + group)
+                    total = sums + (group * WIDE + column) * VECTOR_BYTES
+                    steps.gate_pixel(source, lanes, signs, slope, target, total)
                 else:
-                    steps.copy_lanes((at, lanes, line + position))
-            steps.row_forward((line, rows + (group * height + row) * ROW_BYTES))
+                    steps.copy_lanes(source, lanes, target)
+            steps.row_forward(line, rows + (group * height + row) * ROW_BYTES)
 
 
 @inner
 def _restore_rows(call: Any, sample: int, left: int, span: int, line: int, rows: int) -> None:
     """Undo `_transform_rows` into the target, with the bias, the activation and the addend."""
-    height, width, channels, target = call.height, call.width, call.target_channels, call.target
-    groups, slope = _groups_of(call.outputs), np.float32(1) if call.gates else call.slope
-    signs, by_pixel = (call.signs, 2 * groups) if call.signs else (line + WIDE * VECTOR_BYTES, 0)
+    height = call.height
+    width = call.width
+    channels = call.target_channels
+    by_pixel = FLOAT_BYTES * channels
+    groups = groups_of(call.outputs)
+    slope = np.float32(1) if call.gates else call.slope
+    # Signs that nobody wants all go to the line's spare vector.
+    signs = call.signs if call.signs else line + WIDE * VECTOR_BYTES
+    by_signs = MASK_BYTES * groups if call.signs else 0
     for row in range(height):
         pixel = (sample * height + row) * width + left
         for group in range(groups):
-            steps.row_inverse((rows + (group * height + row) * ROW_BYTES, line))
-            channel, addend = (group * LANES, call.addend) if group * LANES < channels else (0, target)
-            lanes, bias = channels - channel, call.bias + group * VECTOR_BYTES
-            addend, addend_lanes = (addend, lanes) if addend else (target, 0)
-            at, noted = 4 * (pixel * channels + channel), signs + pixel * by_pixel + 2 * group
-            places = addend + at, addend_lanes, target + at, lanes, 4 * channels
-            steps.finish_row((line, min(span, width - left), bias, slope, noted, by_pixel) + places)  # noqa: RUF005
+            steps.row_inverse(rows + (group * height + row) * ROW_BYTES, line)
+            channel = group * LANES
+            addends = call.addend
+            if channel >= channels:  # outputs beyond the target's channels are summed into it
+                channel = 0
+                addends = call.target
+            offset = pixel * by_pixel + FLOAT_BYTES * channel
+            target = Pixels(call.target + offset, by_pixel, channels - channel)
+            if addends:
+                addend = Pixels(addends + offset, by_pixel, target.lanes)
+            else:
+                addend = Pixels(target.address, by_pixel, np.int64(0))
+            noted = signs + pixel * by_signs + MASK_BYTES * group
+            activation = Activation(call.bias + group * VECTOR_BYTES, slope, noted, by_signs)
+            steps.finish_row(line, min(span, width - left), activation, addend, target)
 
 
 @inner
-def _filter_columns(call: Any, row_bin: int, rows: int, scratch: int) -> None:
-    """For one bin of a strip's rows: transform overlapping tiles, multiply them by the filters, and transform back."""
-    height, inputs, outputs, reach = call.height, call.inputs, call.outputs, call.reach_down
-    input_groups, output_groups = _groups_of(inputs), _groups_of(outputs)
-    step, tiles, rows = TALL - 2 * reach, scratch + TILES_AT, rows + row_bin * BIN_BYTES
-    results, by_input = tiles + input_groups * GROUP_BYTES, output_groups * HALF_VECTOR_BYTES
-    for start in range(0, height, MANY_TILES * step):
-        count = min(-((start - height) // step), MANY_TILES)
-        for group in range(input_groups + (output_groups if call.partner else 0)):
-            # The partner's rows and tiles lie where the results will go, and its tiles do not overlap.
-            lead, span = (reach, TALL) if group < input_groups else (0, step)
-            for tile in range(count):
-                top, spectrum = start + tile * step - lead, tiles + group * GROUP_BYTES + tile * TILE_BYTES
-                source = rows + (group * height + top) * ROW_BYTES
-                steps.column_forward((source, max(0, -top), min(span, height - top), scratch, spectrum))
-        for index in range(TALL):
-            at, which = index * TILES_BYTES, row_bin * TALL + index
-            for group in range(input_groups if call.partner else 0):
-                products = call.products + (which * input_groups + group) * _product_rows(outputs) * BIN_BYTES
+def _transform_tiles(call: Any, rows: int, start: int, count: int, scratch: int) -> None:
+    """Transform `count` overlapping tiles of one bin of `rows`, from row `start` down."""
+    height = call.height
+    step = TALL - 2 * call.reach_down
+    input_groups = groups_of(call.inputs)
+    # The partner's rows and tiles lie where the results will go, and its tiles do not overlap.
+    partner_groups = groups_of(call.outputs) if call.partner else 0
+    for group in range(input_groups + partner_groups):
+        margin = call.reach_down if group < input_groups else 0
+        span = TALL if group < input_groups else step
+        for tile in range(count):
+            top = start + tile * step - margin
+            source = rows + (group * height + top) * ROW_BYTES
+            target = scratch + TILES_AT + group * GROUP_BYTES + tile * TILE_BYTES
+            steps.column_forward(source, first=max(0, -top), last=min(span, height - top), zeros=scratch, tile=target)
+
+
+@inner
+def _multiply_tiles(call: Any, row_bin: int, count: int, scratch: int) -> None:
+    """Bin by bin, correlate `count` tiles with the partner's, and then multiply them by the filters."""
+    inputs = call.inputs
+    outputs = call.outputs
+    input_groups = groups_of(inputs)
+    output_groups = groups_of(outputs)
+    by_input = output_groups * HALF_VECTOR_BYTES
+    by_bin = 2 * inputs * by_input
+    for column_bin in range(TALL):
+        bin_index = row_bin * TALL + column_bin
+        tiles = scratch + TILES_AT + column_bin * TILES_BYTES
+        results = tiles + input_groups * GROUP_BYTES
+        if call.partner:
+            for group in range(input_groups):
+                products = call.products + (bin_index * input_groups + group) * product_rows(outputs) * BIN_BYTES
                 for output in range(0, outputs, PRODUCT_ROWS):
-                    scalars = results + at + output // LANES * GROUP_BYTES + 4 * (output % LANES)
-                    steps.add_products(
-                        (tiles + at + group * GROUP_BYTES, scalars, count, products + output * BIN_BYTES)
-                    )
-            filters = call.filters + 2 * which * inputs * by_input
-            for group in range(output_groups if call.target else 0):
-                ahead = filters + 8 * inputs * by_input + group * inputs * VECTOR_BYTES
-                mine, out = filters + group * HALF_VECTOR_BYTES, results + at + group * GROUP_BYTES
-                block = tiles + at, inputs, mine, by_input, ahead, out
-                steps.filter_many(block) if count > FEW_TILES else steps.filter_few(block)
-        for group in range(output_groups if call.target else 0):
-            for tile in range(count):
-                top, spectrum = start + tile * step, results + group * GROUP_BYTES + tile * TILE_BYTES
-                target = rows + ((input_groups + group) * height + top) * ROW_BYTES
-                steps.column_inverse((spectrum, target, min(step, height - top), scratch + LINE_AT))
+                    partner = results + output // LANES * GROUP_BYTES + FLOAT_BYTES * (output % LANES)
+                    steps.add_products(tiles + group * GROUP_BYTES, partner, count, products + output * BIN_BYTES)
+        if call.target:
+            bin_filters = call.filters + bin_index * by_bin
+            for group in range(output_groups):
+                filters = bin_filters + group * HALF_VECTOR_BYTES
+                ahead = bin_filters + BINS_AHEAD * by_bin + group * inputs * VECTOR_BYTES
+                target = results + group * GROUP_BYTES
+                if count > FEW_TILES:
+                    steps.filter_many(tiles, inputs, filters, by_input, ahead, target)
+                else:
+                    steps.filter_few(tiles, inputs, filters, by_input, ahead, target)
+
+
+@inner
+def _restore_tiles(call: Any, rows: int, start: int, count: int, scratch: int) -> None:
+    """Undo `_transform_tiles` for the outputs, keeping the rows that did not wrap around."""
+    height = call.height
+    step = TALL - 2 * call.reach_down
+    input_groups = groups_of(call.inputs)
+    for group in range(input_groups, input_groups + groups_of(call.outputs)):
+        for tile in range(count):
+            top = start + tile * step
+            source = scratch + TILES_AT + group * GROUP_BYTES + tile * TILE_BYTES
+            target = rows + (group * height + top) * ROW_BYTES
+            steps.column_inverse(source, target, last=min(step, height - top), discard=scratch + LINE_AT)
 
 
 @inner
 def convolve(call: Any, scratch: int) -> None:
-    step, inputs, line = _strip_step(call.width, call.reach_across), _groups_of(call.inputs), scratch + LINE_AT
-    rows = scratch + TILES_AT + (inputs + _groups_of(call.outputs)) * GROUP_BYTES
-    results = rows + inputs * call.height * ROW_BYTES
+    """Fill the call's target, and add to its products, where it has them."""
+    columns = strip_step(call.width, call.reach_across)
+    tile_step = TALL - 2 * call.reach_down
+    line = scratch + LINE_AT
+    input_groups = groups_of(call.inputs)
+    input_rows = scratch + TILES_AT + (input_groups + groups_of(call.outputs)) * GROUP_BYTES
+    output_rows = input_rows + input_groups * call.height * ROW_BYTES
     for sample in range(call.samples):
-        for left in range(0, call.width, step):
-            for side in range(2 if call.partner else 1):
-                first, span, out = (left, step, results) if side else (left - call.reach_across, WIDE, rows)
-                _transform_rows(call, side, sample, first, span, line, out)
+        for left in range(0, call.width, columns):
+            # Numba compiles a function again for each literal argument, so constants are given NumPy's types.
+            _transform_rows(call, np.bool_(False), sample, left - call.reach_across, np.int64(WIDE), line, input_rows)
+            if call.partner:
+                _transform_rows(call, np.bool_(True), sample, left, columns, line, output_rows)
             for row_bin in range(ROW_BINS):
-                _filter_columns(call, row_bin, rows, scratch)
+                rows = input_rows + row_bin * BIN_BYTES
+                for start in range(0, call.height, MANY_TILES * tile_step):
+                    count = min((call.height - start + tile_step - 1) // tile_step, MANY_TILES)
+                    _transform_tiles(call, rows, start, count, scratch)
+                    _multiply_tiles(call, row_bin, count, scratch)
+                    if call.target:
+                        _restore_tiles(call, rows, start, count, scratch)
             if call.target:
-                _restore_rows(call, sample, left, step, line, results)
+                _restore_rows(call, sample, left, columns, line, output_rows)
 
 
 @inner
 def transform_taps(call: Any, scratch: int) -> None:
     """Taps [input, row, column, output], as images, to half-precision filters [bin, part, input, output]."""
-    groups, tile, zero = _groups_of(call.inputs), scratch + TILES_AT, np.int64(0)
-    rows, by_part = tile + GROUP_BYTES, call.samples * groups * HALF_VECTOR_BYTES
+    groups = groups_of(call.inputs)
+    tile = scratch + TILES_AT
+    rows = tile + GROUP_BYTES
+    by_part = call.samples * groups * HALF_VECTOR_BYTES
     for sample in range(call.samples):
-        _transform_rows(call, zero, sample, zero, call.width, scratch + LINE_AT, rows)
+        _transform_rows(call, np.bool_(False), sample, np.int64(0), call.width, scratch + LINE_AT, rows)
         for row_bin in range(ROW_BINS):
             for group in range(groups):
                 source = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
-                steps.column_forward((source, zero, call.height, scratch, tile))
+                steps.column_forward(source, first=0, last=call.height, zeros=scratch, tile=tile)
                 filters = call.target + 2 * row_bin * TALL * by_part + (sample * groups + group) * HALF_VECTOR_BYTES
-                steps.store_halves((tile, filters, by_part))
+                steps.store_halves(tile, filters, by_part)
 
 
 @inner
 def restore_taps(call: Any, scratch: int) -> None:
     """The products that `convolve` has summed to taps [output, row, column, input]. It leaves the products zero."""
-    groups, tile, padded = _groups_of(call.outputs), scratch + TILES_AT, _product_rows(call.samples)
-    rows, by_bin = tile + GROUP_BYTES, groups * padded * BIN_BYTES
+    groups = groups_of(call.outputs)
+    tile = scratch + TILES_AT
+    rows = tile + GROUP_BYTES
+    padded = product_rows(call.samples)
+    by_bin = groups * padded * BIN_BYTES
     for sample in range(padded):
         for row_bin in range(ROW_BINS):
             for group in range(groups):
                 products = call.source + row_bin * TALL * by_bin + (group * padded + sample) * BIN_BYTES
-                steps.take_products((products, by_bin, tile))
+                steps.take_products(products, by_bin, tile)
                 target = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
-                steps.column_inverse((tile, target, call.height, scratch + LINE_AT))
+                steps.column_inverse(tile, target, last=call.height, discard=scratch + LINE_AT)
         if sample < call.samples:
             _restore_rows(call, sample, np.int64(0), call.width, scratch + LINE_AT, rows)

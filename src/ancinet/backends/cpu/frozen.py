@@ -2,8 +2,7 @@
 
 import math
 import threading
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +11,24 @@ from torch import Tensor, nn
 from ancinet.backends.cpu import buffers, calls
 from ancinet.backends.cpu.calls import Program, whole_vectors
 from ancinet.backends.cpu.emitter import LANES
-from ancinet.backends.cpu.folding import Convolution, folded_convolutions
+from ancinet.backends.folding import Convolution, folded_convolutions
 from ancinet.networks.ancinet import WIDTH, AnciBlock
+
+
+class _Plan(NamedTuple):
+    """A layer's calls for one shape of sample, ready to run."""
+
+    records: np.ndarray
+    scratch: Tensor
+    result_shape: tuple[int, ...]
+    program: Program  # keeps alive what the records point into
+
+
+class _Stage(NamedTuple):
+    """A convolution, and its weight in the form that its kernel multiplies by."""
+
+    convolution: Convolution
+    filters: Any
 
 
 class Frozen(nn.Module):
@@ -24,19 +39,26 @@ class Frozen(nn.Module):
         self.thread = threading.local()
 
     def on_array(self, inputs: np.ndarray) -> np.ndarray:
-        plans: dict[Any, Any] = vars(self.thread)
+        """Run on images [sample, row, column, channel] or on codewords [sample, size]."""
+        plans: dict[Any, _Plan] = vars(self.thread)  # a plan holds buffers, so each thread has its own
         shape = inputs.shape[1:]
         if shape not in plans:
-            program, result = self.plan(shape)
-            plans[shape] = *program.prepare(), result, program
-        (records, scratch, result, _), inputs = plans[shape], np.ascontiguousarray(inputs, np.float32)
-        outputs = np.empty((len(inputs), *result), np.float32)
-        calls.run_on(records, inputs.ctypes.data, outputs.ctypes.data, len(inputs), scratch.data_ptr())
+            program, result_shape = self.plan(shape)
+            plans[shape] = _Plan(*program.prepare(), result_shape, program)
+        plan = plans[shape]
+        inputs = np.ascontiguousarray(inputs, np.float32)
+        outputs = np.empty((len(inputs), *plan.result_shape), np.float32)
+        calls.run_on(plan.records, inputs.ctypes.data, outputs.ctypes.data, len(inputs), plan.scratch.data_ptr())
         return outputs
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = self.on_array((inputs.permute(0, 2, 3, 1) if inputs.ndim == 4 else inputs).numpy())
-        return torch.from_numpy(outputs.transpose(0, 3, 1, 2) if outputs.ndim == 4 else outputs)
+        """Run on images [sample, channel, row, column] or on codewords [sample, size]."""
+        if inputs.ndim == 4:
+            inputs = inputs.permute(0, 2, 3, 1)
+        outputs = self.on_array(inputs.numpy())
+        if outputs.ndim == 4:
+            outputs = outputs.transpose(0, 3, 1, 2)
+        return torch.from_numpy(outputs)
 
     def plan(self, shape: tuple[int, ...]) -> tuple[Program, tuple[int, ...]]:
         """The calls for one sample of `shape`, and the shape of their result."""
@@ -46,36 +68,54 @@ class Frozen(nn.Module):
 class FrozenLayers(Frozen):
     """Stands in for consecutive convolutions, units, Anci-blocks and tanh."""
 
-    def __init__(self, layers: list[nn.Module]) -> None:
+    def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
-        self.stages: list[tuple[Convolution, Any] | None] = []  # a convolution and its filters, or tanh
+        self.stages: list[_Stage | None] = []  # None is tanh
         program = Program()
-        for is_tanh, run in groupby(layers, lambda layer: isinstance(layer, nn.Tanh)):
-            convolutions = [] if is_tanh else folded_convolutions(run)
-            if is_tanh:
-                self.stages += [None for _ in run]
-            elif not self.stages and isinstance(layers[0], AnciBlock):  # it works in place, so it needs a copy
-                convolutions.insert(0, Convolution(torch.eye(WIDTH)[..., None, None], torch.zeros(WIDTH), 1.0))
-            for each in convolutions:
-                taps = calls.taps_of(each.weight)
-                self.stages.append((each, program.add_filters(taps, torch.empty(calls.filter_floats(taps)))))
+        if isinstance(layers[0], AnciBlock):  # it works in place, so it needs a copy of the input
+            identity = Convolution(torch.eye(WIDTH)[..., None, None], torch.zeros(WIDTH), slope=1.0)
+            self._add_stage(identity, program)
+        for layer in layers:
+            if isinstance(layer, nn.Tanh):
+                self.stages.append(None)
+            else:
+                for convolution in folded_convolutions([layer]):
+                    self._add_stage(convolution, program)
         if program.calls:
             program.run()
 
+    def _add_stage(self, convolution: Convolution, program: Program) -> None:
+        """Its filters are ready once `program` has run."""
+        taps = calls.taps_of(convolution.weight)
+        filters = program.add_filters(taps, torch.empty(calls.filter_floats(taps)))
+        self.stages.append(_Stage(convolution, filters))
+
     def plan(self, shape: tuple[int, ...]) -> tuple[Program, tuple[int, ...]]:
-        (height, width, channels), program = shape, Program()
-        most = max(stage[0].channels if stage else channels for stage in self.stages)
-        images = [buffers.flat(most * height * width) for _ in range(2)]
-        for index, stage in enumerate(self.stages):
-            fields: dict[str, Any] = {"source": images[index % 2], "target": images[1 - index % 2]}
+        height, width, channels = shape
+        most_channels = max(stage.convolution.channels if stage else channels for stage in self.stages)
+        source = buffers.flat(most_channels * height * width)
+        target = buffers.flat(most_channels * height * width)
+        program = Program()
+        for stage in self.stages:
+            source_shape = 1, channels, height, width
             if stage is None:
-                program.add(calls.TANH, (1, channels, height, width), channels, **fields)
-                continue
-            (each, fields["filters"]), channels = stage, stage[0].channels
-            # A block ends in the buffer that it began from, so it adds to its input in place.
-            fields |= {"addend": fields["target"] if each.ends_block else None, "target_channels": channels}
-            fields |= {"bias": whole_vectors(each.bias), "slope": each.slope}
-            program.add_convolution(each.weight.shape, (1, 0, height, width), **fields)
+                program.add(calls.TANH, source_shape, channels, source=source, target=target)
+            else:
+                convolution = stage.convolution
+                channels = convolution.channels
+                program.add_convolution(
+                    convolution.weight.shape,
+                    source_shape,
+                    source=source,
+                    target=target,
+                    target_channels=channels,
+                    filters=stage.filters,
+                    bias=whole_vectors(convolution.bias),
+                    slope=convolution.slope,
+                    # A block ends in the buffer that it began from, so it adds to its input in place.
+                    addend=target if convolution.ends_block else None,
+                )
+            source, target = target, source
         return program, (height, width, channels)
 
 
@@ -84,17 +124,22 @@ class FrozenDense(Frozen):
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        if bias.ndim == 3:
-            weight, bias = weight.movedim(0, 2), bias.movedim(0, 2)
+        # The kernels' images have their channels last.
+        makes_images = bias.ndim == 3
+        if makes_images:
+            weight = weight.movedim(0, 2)
+            bias = bias.movedim(0, 2)
         else:
             weight = weight.movedim(1, 3)
-        self.result, self.bias = tuple(bias.shape), whole_vectors(bias.flatten())
+        self.result_shape = tuple(bias.shape)
+        self.bias = whole_vectors(bias.flatten())
         matrix = weight.half().reshape(bias.numel(), -1)
         self.filters = whole_vectors(matrix.T).unflatten(1, (-1, LANES)).transpose(0, 1).contiguous()
 
     def plan(self, shape: tuple[int, ...]) -> tuple[Program, tuple[int, ...]]:
-        program, inputs = Program(), (1, math.prod(shape), 1, 1)
-        if inputs[1] != self.filters.shape[1]:
-            raise ValueError(f"this layer takes {self.filters.shape[1]} numbers, not {inputs[1]}")
-        program.add(calls.DENSE, inputs, math.prod(self.result), filters=self.filters, bias=self.bias)
-        return program, self.result
+        inputs = math.prod(shape)
+        if inputs != self.filters.shape[1]:
+            raise ValueError(f"this layer takes {self.filters.shape[1]} numbers, not {inputs}")
+        program = Program()
+        program.add(calls.DENSE, (1, inputs, 1, 1), math.prod(self.result_shape), filters=self.filters, bias=self.bias)
+        return program, self.result_shape

@@ -2,21 +2,23 @@
 
 A row of 36 real pixels has a negacyclic transform of 18 complex bins with no special cases: its two halves are
 packed as one complex row, twisted and transformed. Each bin is then transformed down tiles of 12 rows.
+
+Arguments are addresses, counts and strides. A stride is in bytes, and is named `by_` what it steps over.
 """
 
 import cmath
-from typing import Any
+from typing import Any, NamedTuple
 
-from numba.core import cgutils
+from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, Complex, Emitter, Value, step
 
-from ancinet.backends.cpu.emitter import LANES, VECTOR_BYTES, Emitter, step
-
-WIDE, TALL = 36, 12
+WIDE = 36  # pixels in a row of a strip
+TALL = 12  # rows in a tile
 ROW_BINS = WIDE // 2
 BINS = ROW_BINS * TALL
-MANY_TILES, FEW_TILES = 6, 4  # what 32 rows take under a 7×7 and a 5×5 kernel
-PRODUCT_ROWS = 4
-MATRIX_ROWS = 8
+MANY_TILES = 6  # what 32 rows take under a 7×7 kernel
+FEW_TILES = 4  # and under a 5×5 one
+PRODUCT_ROWS = 4  # the channels that `add_products` takes at a time
+MATRIX_ROWS = 8  # the rows that `matrix_rows` takes at a time
 AHEAD = 64  # vectors to prefetch by: in training, images come from memory
 
 # Transformed rows are [row, bin, part]. The spare vector spreads a column over the cache's sets.
@@ -27,217 +29,300 @@ TILE_BYTES = 3 * VECTOR_BYTES
 TILES_BYTES = MANY_TILES * TILE_BYTES
 GROUP_BYTES = TALL * TILES_BYTES
 
+# Scratch space begins with one bin of zeros, then a line of pixels. Tiles or a padded image follow.
+LINE_AT = BIN_BYTES
+TILES_AT = LINE_AT + ROW_BYTES
+
+FORWARD = -1  # the sign of a DFT's exponent
+INVERSE = 1
+
+
+class Activation(NamedTuple):
+    """What ends a layer: a vector of biases, a leaky ReLU, and a note of which outputs were positive."""
+
+    bias: Value
+    slope: Value
+    signs: Value
+    by_pixel: Value  # of the signs
+
+
+class Pixels(NamedTuple):
+    """Consecutive pixels of an image, of which the first `lanes` channels count."""
+
+    address: Value
+    by_pixel: Value
+    lanes: Value
+
+
+class Scalars(NamedTuple):
+    """The left factor of a matrix product, [row, run, term]."""
+
+    address: Value
+    by_row: Value
+    by_run: Value
+    by_term: Value
+
+
+class Vectors(NamedTuple):
+    """The right factor of a matrix product, [run, term, lane]."""
+
+    address: Value
+    by_run: Value
+    by_term: Value
+
+
+class Extent(NamedTuple):
+    """The rows of a matrix product that are left to do, and its depth: `runs` of `terms` each."""
+
+    rows: Value
+    runs: Value
+    terms: Value
+
 
 def _twist(index: int) -> complex:
     return cmath.exp(1j * cmath.pi * index / WIDE)
 
 
-def _load_pair(e: Emitter, address: Any) -> Any:
-    return e.load(address), e.load(e.at(address, 1))
+@step
+def row_forward(e: Emitter, line: Value, row: Value) -> None:
+    """Transform a line [pixel, lane] to a row [bin, part, lane]."""
 
+    def read(index: int) -> Complex:
+        left_half = e.load(e.at(line, index))
+        right_half = e.load(e.at(line, index + ROW_BINS))
+        return e.rotate(Complex(left_half, right_half), _twist(index))
 
-def _store_pair(e: Emitter, address: Any, z: Any) -> None:
-    e.store(address, z[0])
-    e.store(e.at(address, 1), z[1])
+    def write(index: int, z: Complex) -> None:
+        e.store_complex(e.at(row, index, BIN_BYTES), z)
+
+    e.dft(read, write, ROW_BINS, FORWARD)
 
 
 @step
-def row_forward(e: Emitter, line: Any, row: Any) -> None:
-    def read(n: int) -> Any:
-        return e.rotate((e.load(e.at(line, n)), e.load(e.at(line, n + ROW_BINS))), _twist(n))
+def row_inverse(e: Emitter, row: Value, line: Value) -> None:
+    """Undo `row_forward`, with the scaling of both transforms."""
 
-    e.dft(read, lambda k, z: _store_pair(e, e.at(row, k, BIN_BYTES), z), ROW_BINS, -1)
+    def read(index: int) -> Complex:
+        return e.load_complex(e.at(row, index, BIN_BYTES))
 
+    def write(index: int, z: Complex) -> None:
+        halves = e.rotate(z, _twist(-index) / BINS)
+        e.store(e.at(line, index), halves.real)
+        e.store(e.at(line, index + ROW_BINS), halves.imag)
 
-@step
-def row_inverse(e: Emitter, row: Any, line: Any) -> None:
-    def write(index: int, z: Any) -> None:
-        real, imaginary = e.rotate(z, _twist(-index) / BINS)
-        e.store(e.at(line, index), real)
-        e.store(e.at(line, index + ROW_BINS), imaginary)
-
-    e.dft(lambda k: _load_pair(e, e.at(row, k, BIN_BYTES)), write, ROW_BINS, 1)
+    e.dft(read, write, ROW_BINS, INVERSE)
 
 
 @step
-def column_forward(e: Emitter, rows: Any, first: Any, last: Any, zeros: Any, tile: Any) -> None:
+def column_forward(e: Emitter, rows: Value, first: Value, last: Value, zeros: Value, tile: Value) -> None:
     """Transform a tile whose rows are zero outside `first` to `last`."""
 
-    def read(n: int) -> Any:
-        return _load_pair(e, e.within(n, first, last, e.at(rows, n, ROW_BYTES), zeros))
+    def read(index: int) -> Complex:
+        return e.load_complex(e.within(index, first, last, e.at(rows, index, ROW_BYTES), zeros))
 
-    def write(k: int, z: Any) -> None:
-        for part, value in enumerate([*z, e.add(*z)]):
-            e.store(e.at(e.at(tile, k, TILES_BYTES), part), value)
+    def write(index: int, z: Complex) -> None:
+        for part, value in enumerate([z.real, z.imag, e.add(z.real, z.imag)]):
+            e.store(e.at(e.at(tile, index, TILES_BYTES), part), value)
 
-    e.dft(read, write, TALL, -1)
-
-
-@step
-def column_inverse(e: Emitter, tile: Any, rows: Any, last: Any, unused: Any) -> None:
-    """Undo `column_forward`, for the rows before `last`."""
-
-    def write(n: int, z: Any) -> None:
-        _store_pair(e, e.within(n, last.type(0), last, e.at(rows, n, ROW_BYTES), unused), z)
-
-    e.dft(lambda k: _load_pair(e, e.at(tile, k, TILES_BYTES)), write, TALL, 1)
+    e.dft(read, write, TALL, FORWARD)
 
 
 @step
-def copy_lanes(e: Emitter, source: Any, lanes: Any, target: Any) -> None:
+def column_inverse(e: Emitter, tile: Value, rows: Value, last: Value, discard: Value) -> None:
+    """Undo `column_forward`, for the rows before `last`. The others go to `discard`."""
+
+    def read(index: int) -> Complex:
+        return e.load_complex(e.at(tile, index, TILES_BYTES))
+
+    def write(index: int, z: Complex) -> None:
+        e.store_complex(e.within(index, last.type(0), last, e.at(rows, index, ROW_BYTES), discard), z)
+
+    e.dft(read, write, TALL, INVERSE)
+
+
+@step
+def clear(e: Emitter, target: Value) -> None:
+    """Write a vector of zeros."""
+    e.store(target, e.splat(0.0))
+
+
+@step
+def copy_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
+    """Write a whole vector: the first `lanes` numbers of `source`, then zeros."""
     e.prefetch(e.at(source, AHEAD))
     e.store(target, e.load_lanes(source, e.first_lanes(lanes)))
 
 
 @step
-def gate_pixel(e: Emitter, gradient: Any, lanes: Any, signs: Any, slope: Any, out: Any, sums: Any) -> None:
+def gate_pixel(e: Emitter, source: Value, lanes: Value, signs: Value, slope: Value, target: Value, sums: Value) -> None:
     """Pass a gradient back through the leaky ReLU that noted these `signs`, and add it to `sums`."""
-    e.prefetch(e.at(gradient, AHEAD))
-    value = e.leak(e.load_mask(signs), e.load_lanes(gradient, e.first_lanes(lanes)), slope)
-    e.store(out, value)
+    e.prefetch(e.at(source, AHEAD))
+    value = e.leak(e.load_mask(signs), e.load_lanes(source, e.first_lanes(lanes)), slope)
+    e.store(target, value)
     e.store(sums, e.add(e.load(sums), value))
 
 
-def _finish(
-    e: Emitter, value: Any, bias: Any, slope: Any, signs: Any, addend: Any, addend_lanes: Any, out: Any, lanes: Any
-) -> None:
-    """Add the bias, note the signs, apply the leaky ReLU, add a residual, and store."""
-    value = e.add(value, bias)
-    e.store_mask(signs, e.positive(value))
-    value = e.leak(e.positive(value), value, slope)
-    if addend is not None:
-        value = e.add(value, e.load_lanes(addend, e.first_lanes(addend_lanes)))
-    e.store_lanes(out, e.first_lanes(lanes), value)
+def _activate(e: Emitter, biased: Value, activation: Activation, pixel: Value) -> Value:
+    positive = e.positive(biased)
+    e.store_mask(e.at(activation.signs, pixel, activation.by_pixel), positive)
+    return e.leak(positive, biased, activation.slope)
 
 
 @step
-def finish_row(e: Emitter, line: Any, count: Any, bias: Any, slope: Any, signs: Any, by_signs: Any, *rest: Any) -> None:
-    """`_finish` for `count` pixels of a line."""
-    (addend, addend_lanes, out, lanes, by_pixel), bias = rest, e.load(bias)
-    with cgutils.for_range(e.builder, count) as loop:
-        places = e.at(addend, loop.index, by_pixel), addend_lanes, e.at(out, loop.index, by_pixel), lanes
-        for address in places[::2]:
-            e.prefetch(e.at(address, AHEAD, by_pixel))
-        _finish(e, e.load(e.at(line, loop.index)), bias, slope, e.at(signs, loop.index, by_signs), *places)
+def finish_row(e: Emitter, line: Value, count: Value, activation: Activation, addend: Pixels, target: Pixels) -> None:
+    """Activate `count` pixels of a line, add a residual to them, and store them."""
+    bias = e.load(activation.bias)
+    with e.loop(count) as pixel:
+        addend_at = e.at(addend.address, pixel, addend.by_pixel)
+        target_at = e.at(target.address, pixel, target.by_pixel)
+        e.prefetch(e.at(addend_at, AHEAD, addend.by_pixel))
+        e.prefetch(e.at(target_at, AHEAD, target.by_pixel))
+        value = _activate(e, e.add(e.load(e.at(line, pixel)), bias), activation, pixel)
+        residual = e.load_lanes(addend_at, e.first_lanes(addend.lanes))
+        e.store_lanes(target_at, e.first_lanes(target.lanes), e.add(value, residual))
 
 
 @step
-def tanh_lanes(e: Emitter, source: Any, lanes: Any, target: Any) -> None:
+def tanh_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
     """Lambert's continued fraction at a quarter of the argument, then doubled twice."""
-    mask, builder = e.first_lanes(lanes), e.builder
-    x = e.multiply(e.load_lanes(source, mask), 0.25)
-    for limit, beyond in (2.5, ">"), (-2.5, "<"):
-        x = builder.select(builder.fcmp_ordered(beyond, x, e.splat(limit)), e.splat(limit), x)
-    square, above, below = e.multiply(x, x), e.splat(1.0), e.splat(15.0)
+    mask = e.first_lanes(lanes)
+    x = e.clamp(e.multiply(e.load_lanes(source, mask), 0.25), 2.5)
+    square = e.multiply(x, x)
+
+    # tanh x = x / (1 + x² / (3 + x² / (5 + ...))), summed from the far end as one fraction.
+    numerator = e.splat(1.0)
+    denominator = e.splat(15.0)
     for odd in range(13, 0, -2):
-        above, below = below, e.add(e.multiply(below, float(odd)), e.multiply(square, above))
-    above = e.multiply(x, above)
-    above, below = builder.fdiv(above, below), e.splat(1.0)
+        next_denominator = e.add(e.multiply(denominator, float(odd)), e.multiply(square, numerator))
+        numerator = denominator
+        denominator = next_denominator
+    numerator = e.divide(e.multiply(x, numerator), denominator)
+    denominator = e.splat(1.0)
+
+    # tanh 2x = 2 tanh x / (1 + tanh² x)
     for _ in range(2):
-        above, below = e.multiply(e.multiply(above, below), 2.0), e.add(*(e.multiply(v, v) for v in (above, below)))
-    e.store_lanes(target, mask, builder.fdiv(above, below))
+        doubled = e.multiply(e.multiply(numerator, denominator), 2.0)
+        denominator = e.add(e.multiply(numerator, numerator), e.multiply(denominator, denominator))
+        numerator = doubled
+    e.store_lanes(target, mask, e.divide(numerator, denominator))
 
 
 @step
-def store_halves(e: Emitter, tile: Any, filters: Any, by_part: Any) -> None:
+def store_halves(e: Emitter, tile: Value, filters: Value, by_part: Value) -> None:
     """Copy a transformed tile to half-precision filters [bin, part, ...]."""
     for index in range(TALL):
-        for part, value in enumerate(_load_pair(e, e.at(tile, index, TILES_BYTES))):
-            e.store(e.at(filters, 2 * index + part, by_part), value, half=True)
+        z = e.load_complex(e.at(tile, index, TILES_BYTES))
+        e.store_half(e.at(filters, 2 * index, by_part), z.real)
+        e.store_half(e.at(filters, 2 * index + 1, by_part), z.imag)
 
 
 @step
-def take_products(e: Emitter, products: Any, by_bin: Any, tile: Any) -> None:
+def take_products(e: Emitter, products: Value, by_bin: Value, tile: Value) -> None:
     """Move what `add_products` has summed to a tile, and leave zeros."""
     for index in range(TALL):
-        _store_pair(e, e.at(tile, index, TILES_BYTES), _load_pair(e, e.at(products, index, by_bin)))
-        _store_pair(e, e.at(products, index, by_bin), [e.splat(0.0)] * 2)
-
-
-def _accumulate(e: Emitter, total: Any, z: Any, w: Any) -> None:
-    """Add z times the conjugate of w to the pair of variables `total`."""
-    real, imaginary = map(e.builder.load, total)
-    e.builder.store(e.add(e.add(real, e.multiply(z[0], w[0])), e.multiply(z[1], w[1])), total[0])
-    e.builder.store(e.subtract(e.add(imaginary, e.multiply(z[1], w[0])), e.multiply(z[0], w[1])), total[1])
-
-
-def _broadcast_pair(e: Emitter, address: Any) -> Any:
-    return e.broadcast(address), e.broadcast(e.at(address, 1))
+        product = e.at(products, index, by_bin)
+        e.store_complex(e.at(tile, index, TILES_BYTES), e.load_complex(product))
+        e.store_complex(product, Complex(e.splat(0.0), e.splat(0.0)))
 
 
 def _filter_step(count: int) -> Any:
-    def emit(e: Emitter, tiles: Any, inputs: Any, filters: Any, by_input: Any, ahead: Any, out: Any) -> None:
+    @step
+    def filter_tiles(
+        e: Emitter, tiles: Value, inputs: Value, filters: Value, by_input: Value, ahead: Value, target: Value
+    ) -> None:
         """One bin of `count` tiles times the conjugates of half-precision filters [part, input, output].
 
         Gauss's trick takes three real products for each complex one.
         """
-        builder, lanes = e.builder, inputs.type(LANES)
-        sums = [[cgutils.alloca_once_value(builder, e.splat(0.0)) for _ in range(3)] for _ in range(count)]
-        with cgutils.for_range(builder, inputs) as loop:
-            e.prefetch(e.at(ahead, loop.index))
-            real = e.at(filters, loop.index, by_input)
-            c, d = e.load(real, half=True), e.load(e.at(real, inputs, by_input), half=True)
-            vectors = e.add(c, d), e.subtract(d, c), c
-            group = e.at(tiles, builder.udiv(loop.index, lanes), GROUP_BYTES)
-            channel = e.at(group, builder.urem(loop.index, lanes), 4)
-            for tile, total in enumerate(sums):
-                for part, (variable, vector) in enumerate(zip(total, vectors, strict=True)):
-                    scalar = e.broadcast(e.at(e.at(channel, tile, TILE_BYTES), part))
-                    builder.store(e.add(builder.load(variable), e.multiply(scalar, vector)), variable)
-        for tile, total in enumerate(sums):
-            by_real, by_imaginary, by_sum = map(builder.load, total)
-            _store_pair(e, e.at(out, tile, TILE_BYTES), (e.add(by_sum, by_imaginary), e.subtract(by_sum, by_real)))
+        lanes = inputs.type(LANES)
+        sums = [[e.start_sum(e.splat(0.0)) for _ in range(3)] for _ in range(count)]
+        with e.loop(inputs) as channel:
+            e.prefetch(e.at(ahead, channel))
+            filter_at = e.at(filters, channel, by_input)
+            real = e.load_half(filter_at)
+            imag = e.load_half(e.at(filter_at, inputs, by_input))
+            factors = e.add(real, imag), e.subtract(imag, real), real  # one for each part of a tile
+            group_at = e.at(tiles, e.builder.udiv(channel, lanes), GROUP_BYTES)
+            channel_at = e.at(group_at, e.builder.urem(channel, lanes), FLOAT_BYTES)
+            for tile, tile_sums in enumerate(sums):
+                for part, factor in enumerate(factors):
+                    scalar = e.broadcast(e.at(e.at(channel_at, tile, TILE_BYTES), part))
+                    e.add_product(tile_sums[part], scalar, factor)
+        for tile, tile_sums in enumerate(sums):
+            from_real, from_imag, from_both = map(e.total, tile_sums)
+            product = Complex(e.add(from_both, from_imag), e.subtract(from_both, from_real))
+            e.store_complex(e.at(target, tile, TILE_BYTES), product)
 
-    return step(emit)
+    return filter_tiles
 
 
-filter_many, filter_few = _filter_step(MANY_TILES), _filter_step(FEW_TILES)
+filter_many = _filter_step(MANY_TILES)
+filter_few = _filter_step(FEW_TILES)
 
 
 @step
-def add_products(e: Emitter, vectors: Any, scalars: Any, tiles: Any, out: Any) -> None:
+def add_products(e: Emitter, vectors: Value, scalars: Value, tiles: Value, target: Value) -> None:
     """For one bin, sum over the tiles `vectors` times the conjugates of a few channels of `scalars`."""
-    builder, places = e.builder, [e.at(out, row, BIN_BYTES) for row in range(PRODUCT_ROWS)]
-    sums = [[cgutils.alloca_once_value(builder, part) for part in _load_pair(e, place)] for place in places]
-    with cgutils.for_range(builder, tiles) as loop:
-        vector = _load_pair(e, e.at(vectors, loop.index, TILE_BYTES))
+    places = [e.at(target, row, BIN_BYTES) for row in range(PRODUCT_ROWS)]
+    sums = [Complex(*map(e.start_sum, e.load_complex(place))) for place in places]
+    with e.loop(tiles) as tile:
+        vector = e.load_complex(e.at(vectors, tile, TILE_BYTES))
         for row, total in enumerate(sums):
-            _accumulate(e, total, vector, _broadcast_pair(e, e.at(e.at(scalars, loop.index, TILE_BYTES), row, 4)))
+            scalar_at = e.at(e.at(scalars, tile, TILE_BYTES), row, FLOAT_BYTES)
+            scalar = Complex(e.broadcast(scalar_at), e.broadcast(e.at(scalar_at, 1)))
+            e.add_product(total.real, vector.real, scalar.real)
+            e.add_product(total.real, vector.imag, scalar.imag)
+            e.add_product(total.imag, vector.imag, scalar.real)
+            e.subtract_product(total.imag, vector.real, scalar.imag)
     for place, total in zip(places, sums, strict=True):
-        _store_pair(e, place, [builder.load(part) for part in total])
-        for part in range(2):
-            e.prefetch(e.at(place, AHEAD + part))
+        e.store_complex(place, Complex(e.total(total.real), e.total(total.imag)))
+        e.prefetch(e.at(place, AHEAD))
+        e.prefetch(e.at(place, AHEAD + 1))
 
 
-def _matrix_step(most_rows: int, half: bool) -> Any:
-    def emit(e: Emitter, a: Any, b: Any, sizes: Any, finish: Any, out: Any) -> None:
-        """A few rows of a real matrix product, up to 16 columns wide, whose depth lies in several runs."""
-        builder = e.builder
-        (a, a_row, a_step, a_run), (b, b_step, b_run), (rows, depth, runs, lanes), finish, out = (
-            cgutils.unpack_tuple(builder, values) for values in (a, b, sizes, finish, out)
-        )
-        (bias, slope, signs, signs_row), (out, out_row, adds), mask = finish, out, e.first_lanes(lanes)
-        before = (e.within(row, rows.type(0), rows, e.at(out, row, out_row), out) for row in range(most_rows))
-        added = e.first_lanes(builder.mul(adds, lanes))
-        sums = [cgutils.alloca_once_value(builder, e.load_lanes(at, added)) for at in before]
-        # Rows past the last repeat the first, and are not stored.
-        starts = [e.within(row, rows.type(0), rows, e.at(a, row, a_row), a) for row in range(most_rows)]
-        with cgutils.for_range(builder, runs) as run, cgutils.for_range(builder, depth) as loop:
-            address = e.at(e.at(b, run.index, b_run), loop.index, b_step)
-            offset = e.at(builder.mul(run.index, a_run), loop.index, a_step)
-            e.prefetch(e.at(address if half else builder.add(a, offset), AHEAD // 2))
-            vector = e.load(address, half=True) if half else e.load_lanes(address, mask)
-            for start, total in zip(starts, sums, strict=True):
-                scalar = e.broadcast(builder.add(start, offset))
-                builder.store(e.add(builder.load(total), e.multiply(scalar, vector)), total)
+def _matrix_step(most_rows: int, half_precision: bool = False, adds_to_target: bool = False) -> Any:
+    @step
+    def multiply(
+        e: Emitter, left: Scalars, right: Vectors, extent: Extent, activation: Activation, target: Pixels
+    ) -> None:
+        """A few rows of a real matrix product, up to 16 columns wide. Each row is a pixel of `target`."""
+
+        def row_addresses(first: Value, by_row: Value) -> list[Value]:
+            # Rows past the last repeat the first, and are not stored.
+            zero = extent.rows.type(0)
+            return [e.within(row, zero, extent.rows, e.at(first, row, by_row), first) for row in range(most_rows)]
+
+        mask = e.first_lanes(target.lanes)
+        if adds_to_target:
+            sums = [e.start_sum(e.load_lanes(at, mask)) for at in row_addresses(target.address, target.by_pixel)]
+        else:
+            sums = [e.start_sum(e.splat(0.0)) for _ in range(most_rows)]
+
+        left_rows = row_addresses(left.address, left.by_row)
+        with e.loop(extent.runs) as run, e.loop(extent.terms) as term:
+            vector_at = e.at(e.at(right.address, run, right.by_run), term, right.by_term)
+            offset = e.at(e.builder.mul(run, left.by_run), term, left.by_term)
+            # Prefetch the factor that comes from memory: a dense layer's weights, or a convolution's images.
+            if half_precision:
+                e.prefetch(e.at(vector_at, AHEAD // 2))
+                vector = e.load_half(vector_at)
+            else:
+                e.prefetch(e.at(e.builder.add(left.address, offset), AHEAD // 2))
+                vector = e.load_lanes(vector_at, mask)
+            for left_row, total in zip(left_rows, sums, strict=True):
+                e.add_product(total, e.broadcast(e.builder.add(left_row, offset)), vector)
+
         for row, total in enumerate(sums):
-            with builder.if_then(builder.icmp_signed("<", rows.type(row), rows), likely=True):
-                address, noted = e.at(out, row, out_row), e.at(signs, row, signs_row)
-                e.prefetch(e.at(address, AHEAD))
-                _finish(e, builder.load(total), e.load(bias), slope, noted, None, None, address, lanes)
+            with e.builder.if_then(e.builder.icmp_signed("<", extent.rows.type(row), extent.rows), likely=True):
+                target_at = e.at(target.address, row, target.by_pixel)
+                e.prefetch(e.at(target_at, AHEAD))
+                biased = e.add(e.total(total), e.load(activation.bias))
+                e.store_lanes(target_at, mask, _activate(e, biased, activation, row))
 
-    return step(emit)
+    return multiply
 
 
-matrix_rows = _matrix_step(MATRIX_ROWS, False)
-half_matrix_rows, half_matrix_row = _matrix_step(MATRIX_ROWS, True), _matrix_step(1, True)
+matrix_rows = _matrix_step(MATRIX_ROWS)
+add_matrix_rows = _matrix_step(MATRIX_ROWS, adds_to_target=True)
+half_matrix_rows = _matrix_step(MATRIX_ROWS, half_precision=True)
+half_matrix_row = _matrix_step(1, half_precision=True)

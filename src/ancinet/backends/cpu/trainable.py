@@ -1,7 +1,6 @@
 """Training through the kernels, on the plain layers' own parameters."""
 
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,12 +8,19 @@ from torch import Tensor, nn
 
 from ancinet.backends.cpu import buffers, calls, direct
 from ancinet.backends.cpu.calls import Program, channels_last, taps_of, whole_vectors
-from ancinet.backends.cpu.emitter import LANES
-from ancinet.backends.cpu.folding import folded_convolutions
-from ancinet.backends.cpu.fourier import groups_of, product_rows, strip_step
+from ancinet.backends.cpu.emitter import LANES, groups_of
+from ancinet.backends.cpu.fourier import product_rows, strip_step
 from ancinet.backends.cpu.steps import BINS, WIDE
+from ancinet.backends.folding import folded_convolutions
 
 _NO_BIAS = torch.zeros(calls.MAX_CHANNELS)
+
+
+class _Sums(NamedTuple):
+    """What the way back through one convolution adds up."""
+
+    taps: np.ndarray  # [input, row, column, output]: the weight's gradient, flipped
+    gated: np.ndarray  # [group of outputs, position in a strip, lane]: the gradient at the bias
 
 
 class _Convolve(torch.autograd.Function):
@@ -22,55 +28,114 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, layers: "TrainableLayers", *folded: Tensor) -> Tensor:
-        (samples, _, *size), program, convolutions = images.shape, Program(), layers.convolutions
+        samples, _, height, width = images.shape
+        program = Program()
         # One buffer, which stays in cache, serves each layer's filters in turn.
         room = buffers.flat(max(map(calls.filter_floats, layers.taps)))
-        stages, signs = [channels_last(images)], []
-        for each, taps in zip(convolutions, layers.taps, strict=True):
-            signs.append(np.empty((samples, *size, groups_of(len(each.weight))), np.int16))
-            stages.append(buffers.images((samples, each.channels, *size)))
-            fields: dict[str, Any] = {"filters": program.add_filters(taps, room), "slope": each.slope}
-            fields |= {"bias": whole_vectors(each.bias), "signs": signs[-1], "target_channels": each.channels}
-            fields |= {"source": stages[-2], "target": stages[-1], "addend": stages[-3] if each.ends_block else None}
-            program.add_convolution(each.weight.shape, images.shape, **fields)
+        activations = [channels_last(images)]
+        ctx.signs = []
+        for convolution, taps in zip(layers.convolutions, layers.taps, strict=True):
+            signs = np.empty((samples, height, width, groups_of(len(convolution.weight))), np.int16)
+            target = buffers.images((samples, convolution.channels, height, width))
+            filters = program.add_filters(taps, room)
+            program.add_convolution(
+                convolution.weight.shape,
+                images.shape,
+                source=activations[-1],
+                target=target,
+                target_channels=convolution.channels,
+                filters=filters,
+                bias=whole_vectors(convolution.bias),
+                slope=convolution.slope,
+                signs=signs,
+                addend=activations[-2] if convolution.ends_block else None,
+            )
+            activations.append(target)
+            ctx.signs.append(signs)
         program.run()
-        ctx.save_for_backward(*stages[:-1])
-        ctx.layers, ctx.signs = layers, signs
-        return stages[-1]
+        ctx.save_for_backward(*activations[:-1])
+        ctx.layers = layers
+        return activations[-1]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        stages, program, layers = ctx.saved_tensors, Program(), ctx.layers
-        room = buffers.flat(max(map(calls.filter_floats, layers.reverse_taps)))
+        activations = ctx.saved_tensors
+        way_back = _WayBack(ctx.layers, activations, ctx.signs, channels_last(gradient))
+        # Three buffers take turns, since a block's gradient is needed again two convolutions later.
+        largest = max(images.numel() for images in activations)
+        turns = [buffers.flat(largest) for _ in range(3)]
+        images_gradient = buffers.images(activations[0].shape) if ctx.needs_input_grad[0] else None
+        weights_learn = ctx.needs_input_grad[2::2]
+        all_sums = []
+        for index in reversed(range(len(activations))):
+            target = turns[index % 3] if index > 0 else images_gradient
+            all_sums.append(way_back.add(index, target, weights_learn[index]))
+        way_back.program.run()
+        gradients: list[Tensor] = []
+        for sums in reversed(all_sums):
+            gradients += _weight_and_bias_gradients(sums, width=gradient.shape[3])
+        return images_gradient, None, *gradients
+
+
+class _WayBack:
+    """The calls that carry a gradient back through the convolutions, added from the last to the first."""
+
+    def __init__(
+        self, layers: "TrainableLayers", activations: list[Tensor], signs: list[np.ndarray], gradient: Tensor
+    ) -> None:
+        self.layers = layers
+        self.activations = activations
+        self.signs = signs
+        self.shape = gradient.shape
+        self.gradient: Tensor | None = gradient
+        self.skipped: Tensor | None = None  # the gradient that goes around the present block
+        self.program = Program()
+        self.room = buffers.flat(max(map(calls.filter_floats, layers.reverse_taps)))
         widest = max(product_rows(len(taps)) * groups_of(taps.shape[3]) for taps in layers.taps)
-        products = buffers.flat(2 * BINS * widest * LANES).zero_()
-        turns = [buffers.flat(max(stage.numel() for stage in stages)) for _ in range(3)]
-        by_images = buffers.images(stages[0].shape) if ctx.needs_input_grad[0] else None
-        source, later, found = channels_last(gradient), None, []
-        for index, each in reversed(list(enumerate(layers.convolutions))):
-            (outputs, inputs, height, width), target = each.weight.shape, turns[index % 3] if index else by_images
-            shape, taps = (inputs, outputs, height, width), np.zeros_like(layers.taps[index])
-            learns, is_direct = ctx.needs_input_grad[2 + 2 * index], direct.is_direct(*shape)
-            sums = np.zeros((groups_of(outputs), WIDE, LANES), np.float32)
-            fields: dict[str, Any] = {"source": source, "target": target, "addend": later, "bias": _NO_BIAS}
-            fields |= {"gates": ctx.signs[index], "slope": each.slope, "sums": sums, "source_channels": each.channels}
-            fields |= {"filters": None if target is None else program.add_filters(layers.reverse_taps[index], room)}
-            fields |= {"partner": stages[index], "products": taps if is_direct else products} if learns else {}
-            program.add_convolution(shape, gradient.shape, **fields)
-            if learns and not is_direct:
-                program.add(calls.RESTORE_TAPS, shape, outputs, source=products, target=taps, bias=_NO_BIAS)
-            source, later = target, source if each.ends_block else None  # type: ignore[assignment]
-            found.append((taps, sums))
-        program.run()
-        return by_images, None, *chain(*(_gradients(taps, sums, gradient.shape[3]) for taps, sums in reversed(found)))
+        self.spectra = buffers.flat(2 * BINS * widest * LANES).zero_()
+
+    def add(self, index: int, target: Tensor | None, learns: bool) -> _Sums:
+        """Go back through convolution `index`, into `target` if there is one. The program will fill the sums."""
+        convolution = self.layers.convolutions[index]
+        outputs, inputs, height, width = convolution.weight.shape
+        reverse_shape = inputs, outputs, height, width
+        is_direct = direct.is_direct(*reverse_shape)
+        sums = _Sums(np.zeros_like(self.layers.taps[index]), np.zeros((groups_of(outputs), WIDE, LANES), np.float32))
+        filters = None
+        if target is not None:
+            filters = self.program.add_filters(self.layers.reverse_taps[index], self.room)
+        self.program.add_convolution(
+            reverse_shape,
+            self.shape,
+            source=self.gradient,
+            source_channels=convolution.channels,
+            target=target,
+            filters=filters,
+            bias=_NO_BIAS,
+            slope=convolution.slope,
+            addend=self.skipped,
+            gates=self.signs[index],
+            sums=sums.gated,
+            partner=self.activations[index] if learns else None,
+            products=sums.taps if is_direct else self.spectra,
+        )
+        if learns and not is_direct:
+            self.program.add(
+                calls.RESTORE_TAPS, reverse_shape, outputs, source=self.spectra, target=sums.taps, bias=_NO_BIAS
+            )
+        self.skipped = self.gradient if convolution.ends_block else None
+        self.gradient = target
+        return sums
 
 
-def _gradients(taps: np.ndarray, sums: np.ndarray, width: int) -> tuple[Tensor, Tensor]:
-    """Those of a weight and its bias. Small arrays go through NumPy, which does not hand the GIL to other threads."""
-    reach, outputs = taps.shape[2] // 2, taps.shape[3]
-    own_columns = sums[:, reach : reach + strip_step(width, reach)]  # the rest belong to other strips
-    by_weight, by_bias = taps[:, ::-1, ::-1].transpose(3, 0, 1, 2).copy(), own_columns.sum(axis=1).ravel()[:outputs]
-    return torch.from_numpy(by_weight), torch.from_numpy(by_bias)
+def _weight_and_bias_gradients(sums: _Sums, width: int) -> tuple[Tensor, Tensor]:
+    # Small arrays go through NumPy, which does not hand the GIL to other threads.
+    _, _, kernel_width, outputs = sums.taps.shape
+    reach = kernel_width // 2
+    own_columns = sums.gated[:, reach : reach + strip_step(width, reach)]  # the rest belong to other strips
+    weight = sums.taps[:, ::-1, ::-1].transpose(3, 0, 1, 2).copy()
+    bias = own_columns.sum(axis=1).ravel()[:outputs]
+    return torch.from_numpy(weight), torch.from_numpy(bias)
 
 
 class TrainableLayers(nn.Module):
@@ -79,7 +144,7 @@ class TrainableLayers(nn.Module):
     Call `fold` after each change of the parameters. Any number of threads may then run it.
     """
 
-    def __init__(self, layers: list[nn.Module]) -> None:
+    def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
 
@@ -92,4 +157,5 @@ class TrainableLayers(nn.Module):
         return self.folded
 
     def forward(self, images: Tensor) -> Tensor:
+        """Images [sample, channel, row, column], to the same with the last layer's channels."""
         return _Convolve.apply(images, self, *self.folded)

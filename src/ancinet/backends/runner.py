@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ancinet.backends.cpu.convert import for_inference, uses_kernels
+from ancinet.backends.cpu.convert import uses_kernels, with_frozen_kernels
+from ancinet.backends.folding import folded
 from ancinet.core.threads import map_rows
 
 CPU_BATCH_PIXELS = 16 * 32 * 32
@@ -18,9 +19,16 @@ GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 def best_device() -> torch.device:
     """This process's GPU if there is one, and otherwise the processor."""
-    return (
-        torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if torch.cuda.is_available() else torch.device("cpu")
-    )
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
+    """A frozen copy of `module`, safe to call from many threads. `kernels` picks the processor's own."""
+    if kernels:
+        return with_frozen_kernels(module)
+    return folded(module).to(device)
 
 
 @contextmanager
@@ -36,7 +44,8 @@ def one_torch_thread() -> Iterator[None]:
 
 def to_planes(channels: np.ndarray) -> torch.Tensor:
     """Complex [sample, delay, angle] as real [sample, 2, delay, angle], channels last, sharing its memory."""
-    return torch.view_as_real(torch.from_numpy(np.require(channels, requirements=["C", "W"]))).permute(0, 3, 1, 2)
+    writable = np.require(channels, requirements=["C", "W"])
+    return torch.view_as_real(torch.from_numpy(writable)).permute(0, 3, 1, 2)
 
 
 def to_channels(planes: torch.Tensor) -> np.ndarray:
@@ -57,7 +66,8 @@ class Runner:
         self.batch = max(1, pixels // (shape[0] * shape[1]))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        if not len(inputs):
+        """Take and return either complex64 channels [sample, delay, angle] or float32 codewords [sample, size]."""
+        if len(inputs) == 0:  # one sample of zeros gives the result its shape
             return self(np.zeros((1, *inputs.shape[1:]), inputs.dtype))[:0]
         if self.on_arrays:
             return map_rows(self._without_torch, inputs, rows=self.batch)
@@ -65,7 +75,8 @@ class Runner:
             return map_rows(self._with_torch, inputs, rows=self.batch)
 
     def _without_torch(self, values: np.ndarray) -> np.ndarray:
-        values = np.ascontiguousarray(values)[..., None].view(np.float32) if values.dtype.kind == "c" else values
+        if values.dtype.kind == "c":
+            values = np.ascontiguousarray(values)[..., None].view(np.float32)
         for layer in self.on_arrays:
             values = layer(values)
         return values.view(np.complex64)[..., 0] if values.ndim == 4 else values
