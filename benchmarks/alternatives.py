@@ -6,6 +6,7 @@ python benchmarks/alternatives.py [--compile]    (OpenVINO joins in if it is ins
 import copy
 import sys
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,14 +26,16 @@ from ancinet.training.step import Stage, Stepper
 BATCHES = 8, 32, 128
 EAGER = "eager float32 PyTorch"
 
-codec, paths = ancinet.load("ancinet-indoor-4"), ancinet.load("paths-indoor")
+codec = ancinet.load("ancinet-indoor-4")
+paths = ancinet.load("paths-indoor")
 noisy = ancinet.add_noise(ancinet.generate("indoor", 512, seed=1), 10, seed=2)
 planes = to_planes(noisy / (1.25 * np.abs(noisy).max(axis=(1, 2), keepdims=True))).contiguous()
 
 
 def runtimes(folder):
     """Each alternative as a function of planes, given its best settings."""
-    network, tuned = codec.network, folded(codec.network).to(memory_format=torch.channels_last)
+    network = codec.network
+    tuned = folded(network).to(memory_format=torch.channels_last)
     write_onnx(folded(network), {"planes": planes[:2]}, ["recovered"], folder / "whole.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
@@ -56,15 +59,27 @@ def runtimes(folder):
     return found
 
 
+def round_trip(model, channels, bits):
+    return model.decode(model.encode(channels, bits))
+
+
 @torch.inference_mode()
 def inference():
     with tempfile.TemporaryDirectory() as folder:
         others = runtimes(Path(folder))
-    cases = {(name, n): (lambda f=run, n=n: f(planes[:n]), n) for name, run in others.items() for n in (1, *BATCHES)}
-    for name, ours, bits in ("ancinet", codec, None), ("ancinet, paths at 256 bits", paths, 256):
-        cases |= {(name, n): (lambda c=ours, b=bits, n=n: c.decode(c.encode(noisy[:n], b)), n) for n in (1, len(noisy))}
+    cases = {}
+    for name, run in others.items():
+        for batch in 1, *BATCHES:
+            cases[name, batch] = partial(run, planes[:batch]), batch
+    for name, model, bits in ("ancinet", codec, None), ("ancinet, paths at 256 bits", paths, 256):
+        for batch in 1, len(noisy):
+            cases[name, batch] = partial(round_trip, model, noisy[:batch], bits), batch
     found = rates(cases, seconds=0.3)
-    best = {name: max(rate for (other, n), rate in found.items() if other == name and n > 1) for name, _ in found}
+
+    best = {}  # each runtime's rate at its best batch
+    for (name, batch), rate in found.items():
+        if batch > 1:
+            best[name] = max(rate, best.get(name, 0))
     print(f"{'encode and decode':28} samples/s  × eager   one sample, ms  × eager")
     for name, rate in best.items():
         alone = found[name, 1]
@@ -74,23 +89,24 @@ def inference():
 def training():
     plain = copy.deepcopy(codec.network).train()
     adam = torch.optim.Adam(plain.parameters(), 1e-6)
-    stepper = Stepper(
-        Stage("all", copy.deepcopy(codec.network), 0.5), FAST.at_rate(1e-6), torch.device("cpu"), codec.shape, 1
-    )
+    stage = Stage("all", copy.deepcopy(codec.network), order=0.5)
+    stepper = Stepper(stage, FAST.at_rate(1e-6), torch.device("cpu"), codec.shape, output_scale=1)
 
     def eager_step(batch):
         adam.zero_grad()
         torch.nn.functional.mse_loss(plain(batch), batch).backward()
         adam.step()
 
-    def our_step(batch=to_planes(noisy[: FAST.batch] / np.abs(noisy).max())):  # noqa: B008
+    def our_step(batch):
         with one_torch_thread():
-            stepper.step(batch, batch, 0.5)
+            stepper.step(batch, batch, progress=0.5)
 
-    found = rates(
-        {n: (lambda n=n: eager_step(planes[:n]), n) for n in (8, 32, 64)} | {"ours": (our_step, FAST.batch)}, 1.0, 3
-    )
-    ours, eager = found.pop("ours"), max(found.values())
+    cases = {batch: (partial(eager_step, planes[:batch]), batch) for batch in (8, 32, 64)}
+    our_batch = to_planes(noisy[: FAST.batch] / np.abs(noisy).max())
+    cases["ours"] = partial(our_step, our_batch), FAST.batch
+    found = rates(cases, seconds=1.0, rounds=3)
+    ours = found.pop("ours")
+    eager = max(found.values())
     print(f"training the whole network: {ours:.0f} samples/s, against {eager:.0f} for {EAGER}: {ours / eager:.2f}×")
 
 

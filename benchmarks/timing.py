@@ -14,10 +14,11 @@ def rates(cases, seconds=0.5, rounds=5):
     """Samples a second for each of {name: (function, samples)}. Cases take turns, so that all see the same machine."""
     found = {name: [] for name in cases}
     for function, _ in cases.values():
-        function()
+        function()  # warms up, and compiles
     for _ in range(rounds):
         for name, (function, samples) in cases.items():
-            start, calls = time.perf_counter(), 0
+            calls = 0
+            start = time.perf_counter()
             while time.perf_counter() - start < seconds:
                 function()
                 calls += 1
@@ -26,11 +27,15 @@ def rates(cases, seconds=0.5, rounds=5):
 
 
 def machine():
+    """One line that says what the figures were measured on."""
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{_processor()}, {thread_count()} threads, {vectors}, PyTorch {torch.__version__}"
+
+
+def _processor():
     info = Path("/proc/cpuinfo")
-    names = (
-        [line.split(": ")[1] for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    )
-    processor = names[0] if names else platform.processor()
-    return (
-        f"{processor}, {thread_count()} threads, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}"
-    )
+    if info.exists():
+        for line in info.read_text().splitlines():
+            if "model name" in line:
+                return line.split(": ")[1]
+    return platform.processor()

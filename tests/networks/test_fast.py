@@ -30,9 +30,20 @@ def for_training(module):
     return replicas.modules[1]
 
 
+def for_kernels(module):
+    return for_inference(module, torch.device("cpu"), kernels=True)
+
+
+def gradient_errors_db(actual, expected, leaves, upstream):
+    actual_gradients = torch.autograd.grad(actual, leaves, upstream)
+    expected_gradients = torch.autograd.grad(expected, leaves, upstream)
+    return torch.stack(list(map(error_db, actual_gradients, expected_gradients)))
+
+
 def network_and_input(kind, shape, samples):
     torch.manual_seed(0)
-    network, planes = kind(shape, 24), torch.randn(samples, 2, *shape)
+    network = kind(shape, 24)
+    planes = torch.randn(samples, 2, *shape)
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.weight.data.uniform_(0.5, 1.5)
@@ -56,8 +67,10 @@ def test_training_matches_the_plain_network(kind, shape, samples):
     network, planes = network_and_input(kind, shape, samples)
     network(planes)
     network.eval()
-    plain, target = copy.deepcopy(network).double(), torch.randn_like(planes)
-    output, expected = for_training(network)(planes), plain(planes.double())
+    plain = copy.deepcopy(network).double()
+    target = torch.randn_like(planes)
+    output = for_training(network)(planes)
+    expected = plain(planes.double())
     assert error_db(output, expected) < -50
     for result in output, expected:
         (result * target).sum().backward()
@@ -68,34 +81,35 @@ def test_training_matches_the_plain_network(kind, shape, samples):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_a_block_and_each_of_its_gradients_match(is_frozen):
     torch.manual_seed(0)
-    block, images = AnciBlock().eval().requires_grad_(not is_frozen), torch.randn(5, 16, 40, 61, requires_grad=True)
-    upstream, leaves = torch.randn_like(images) + 1, [images, *(() if is_frozen else block.parameters())]
-    results = for_training(block)(images), block(images)
-    for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in results), strict=True):
-        assert error_db(*pair) < -35
-    assert error_db(for_inference(block, torch.device("cpu"), kernels=True)(images.detach()), results[1]) < -50
+    block = AnciBlock().eval().requires_grad_(not is_frozen)
+    images = torch.randn(5, 16, 40, 61, requires_grad=True)
+    upstream = torch.randn_like(images) + 1
+    leaves = [images] if is_frozen else [images, *block.parameters()]
+    ours = for_training(block)(images)
+    expected = block(images)
+    assert gradient_errors_db(ours, expected, leaves, upstream).max() < -35
+    assert error_db(for_kernels(block)(images.detach()), expected) < -50
 
 
-SIDES, CHANNELS = st.sampled_from([1, 3, 5, 7, 9]), st.sampled_from([1, 2, 7, 16, 17, 40])
+SIDES = st.sampled_from([1, 3, 5, 7, 9])
+CHANNELS = st.sampled_from([1, 2, 7, 16, 17, 40])
 
 
 @settings(max_examples=60)
 @given(st.tuples(SIDES, SIDES), CHANNELS, CHANNELS, st.integers(1, 6), st.integers(1, 80), st.integers(1, 80))
 def test_any_convolution_and_its_gradients_match(kernel, inputs, outputs, samples, height, width):
     torch.manual_seed(0)
-    layer, images = (
-        convolution(kernel, inputs, outputs),
-        torch.randn(samples, inputs, height, width, requires_grad=True),
-    )
-    upstream, leaves = torch.randn(samples, outputs, height, width) + 1, (images, *layer.parameters())
-    ours, expected = for_training(layer)(images), layer(images)
+    layer = convolution(kernel, inputs, outputs)
+    images = torch.randn(samples, inputs, height, width, requires_grad=True)
+    upstream = torch.randn(samples, outputs, height, width) + 1
+    ours = for_training(layer)(images)
+    expected = layer(images)
     assert error_db(ours, expected) < -50
-    assert error_db(for_inference(layer, torch.device("cpu"), kernels=True)(images.detach()), expected) < -50
-    for pair in zip(*(torch.autograd.grad(result, leaves, upstream) for result in (ours, expected)), strict=True):
-        assert error_db(*pair) < -50
+    assert error_db(for_kernels(layer)(images.detach()), expected) < -50
+    assert gradient_errors_db(ours, expected, [images, *layer.parameters()], upstream).max() < -50
 
 
 def test_tanh_matches_over_its_whole_range():
     images = torch.cat([torch.linspace(-30, 30, 4001), torch.logspace(-20, 30, 100)]).view(1, 3, 1, -1)
-    ours = for_inference(torch.nn.Tanh(), torch.device("cpu"), kernels=True)(images)
+    ours = for_kernels(torch.nn.Tanh())(images)
     torch.testing.assert_close(ours, images.tanh(), rtol=2e-6, atol=0)

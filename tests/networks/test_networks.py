@@ -14,7 +14,8 @@ from ancinet.networks.lite import AnciNetLite
 @pytest.mark.parametrize(("size", "expected"), [(512, 2_286_618), (128, 713_370), (64, 451_162), (32, 320_058)])
 def test_ancinet_has_the_papers_parameters(size, expected):
     network = AnciNet((32, 32), size)
-    assert (count_parameters(network), count_parameters(network.denoiser)) == (expected, 93_394)
+    assert count_parameters(network) == expected
+    assert count_parameters(network.denoiser) == 93_394
 
 
 @pytest.mark.parametrize(("kind", "millions"), [(CsiNet, 2.10), (CsiNetPlus, 2.12), (CRNet, 2.10)])
@@ -25,7 +26,8 @@ def test_baselines_have_their_published_parameters(kind, millions):
 def test_arithmetic():
     assert count_multiply_adds(AnciNet((32, 32), 512), (2, 32, 32)) == pytest.approx(191e6, abs=1e6)
     assert count_multiply_adds(AnciNetLite((32, 32), 128).handset, (2, 32, 32)) < 10e6
-    plain, anci = (count_multiply_adds(block(), (16, 32, 32)) for block in (PlainBlock, AnciBlock))
+    plain = count_multiply_adds(PlainBlock(), (16, 32, 32))
+    anci = count_multiply_adds(AnciBlock(), (16, 32, 32))
     assert plain == pytest.approx(anci, rel=0.03)
 
 
@@ -62,6 +64,7 @@ def test_released_crnet_weights_give_their_published_scores_on_our_channels(rati
     planes = torch.from_numpy(loadmat("test.mat")["HT"]).reshape(-1, 2, 32, 32)
     with torch.no_grad():
         errors = torch.cat([network(batch) - batch for batch in planes.split(50)]).square().sum((1, 2, 3))
-    score = 10 * (errors / (planes - 0.5).square().sum((1, 2, 3))).mean().log10().item()
+    energies = (planes - 0.5).square().sum((1, 2, 3))  # this layout is centred on a half
+    score = 10 * (errors / energies).mean().log10().item()
     print(f"1/{ratio}: {score:.2f} dB")
     assert score == pytest.approx(published, abs=0.4)

@@ -37,7 +37,7 @@ def atomic_output(path: PathLike, force: bool) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        check_output(path, force)
+        check_output(path, force)  # again, in case the file has appeared meanwhile
         scratch.replace(target)
 
 

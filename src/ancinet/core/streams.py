@@ -52,12 +52,15 @@ class Stream:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(*self.key, index)))
 
     def draw(self, draw_block: Callable[[np.random.Generator, int], np.ndarray], start: int, stop: int) -> np.ndarray:
-        """Samples `start` to `stop`, where `draw_block(generator, count)` makes `count` of them."""
-        block = self.block
+        """Samples `start` to `stop` as [sample, ...], where `draw_block(generator, count)` makes `count` of them."""
 
-        def part(index: int) -> np.ndarray:
-            first = index * block
-            return draw_block(self.generator(index), block)[max(start - first, 0) : stop - first]
+        def wanted_part(index: int) -> np.ndarray:
+            samples = draw_block(self.generator(index), self.block)
+            first = index * self.block
+            return samples[max(start - first, 0) : stop - first]
 
-        first_block = start // block
-        return np.concatenate(thread_map(part, range(first_block, max(-(-stop // block), first_block + 1)), grain=8))
+        first_block = start // self.block
+        end_block = (stop + self.block - 1) // self.block
+        # An empty range still draws one block, which gives the result its shape.
+        blocks = range(first_block, max(end_block, first_block + 1))
+        return np.concatenate(thread_map(wanted_part, blocks, grain=8))

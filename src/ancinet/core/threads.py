@@ -17,9 +17,12 @@ _worker = threading.local()
 
 def thread_count() -> int:
     """The cores that this process may use; `OMP_NUM_THREADS` lowers it, as it does for PyTorch."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    has_affinity = hasattr(os, "sched_getaffinity")  # only Linux says which cores are ours
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, int(limit))) if limit.isdigit() else cores
+    if limit.isdigit():
+        return max(1, min(cores, int(limit)))
+    return cores
 
 
 @cache
@@ -30,7 +33,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def thread_map(function: Callable[[T], R], items: Sequence[T], grain: int = 1) -> list[R]:
     """`[function(item) for item in items]`, handed to the threads `grain` items at a time."""
-    if len(items) <= grain or thread_count() == 1 or hasattr(_worker, "busy"):
+    in_worker = hasattr(_worker, "busy")  # a worker that waited for its own pool could wait for ever
+    if len(items) <= grain or thread_count() == 1 or in_worker:
         return [function(item) for item in items]
     groups = [items[span] for span in spans(len(items), grain)]
     done = _pool(os.getpid()).map(lambda group: [function(item) for item in group], groups)
@@ -44,5 +48,10 @@ def spans(count: int, size: int) -> list[slice]:
 
 def map_rows(function: Callable[..., np.ndarray], *arrays: np.ndarray, rows: int) -> np.ndarray:
     """Apply `function` to `rows` rows of the arrays at a time, on every core, and join the results."""
+
+    def apply(span: slice) -> np.ndarray:
+        return function(*(array[span] for array in arrays))
+
+    # Empty arrays still make one call, which gives the result its shape.
     pieces = spans(len(arrays[0]), rows) or [slice(0, 0)]
-    return np.concatenate(thread_map(lambda span: function(*(array[span] for array in arrays)), pieces))
+    return np.concatenate(thread_map(apply, pieces))

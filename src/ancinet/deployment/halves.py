@@ -15,21 +15,24 @@ TINY = 1e-37
 
 
 class Handset(nn.Module):
+    """Channels [sample, delay, angle, part] to codewords [sample, size] and scales [sample], in the channels' unit."""
+
     def __init__(self, codec: NeuralCodec) -> None:
         super().__init__()
         self.network = folded(codec.network.handset)
 
     def forward(self, channel: Tensor) -> tuple[Tensor, Tensor]:
         largest = channel.abs().amax(dim=(1, 2, 3), keepdim=True).clamp(min=TINY)  # squares of tiny gains underflow
-        scale = (
-            largest
-            * HEADROOM
-            * (channel / largest).square().sum(dim=3, keepdim=True).amax(dim=(1, 2), keepdim=True).sqrt()
-        )
-        return self.network((channel / scale.clamp(min=TINY)).permute(0, 3, 1, 2)), scale.flatten()
+        power = (channel / largest).square().sum(dim=3, keepdim=True)
+        relative_peak = power.amax(dim=(1, 2), keepdim=True).sqrt()
+        scale = largest * HEADROOM * relative_peak
+        planes = (channel / scale.clamp(min=TINY)).permute(0, 3, 1, 2)
+        return self.network(planes), scale.flatten()
 
 
 class BaseStation(nn.Module):
+    """Codewords [sample, size] and their scales [sample] to channels [sample, delay, angle, part]."""
+
     def __init__(self, codec: NeuralCodec) -> None:
         super().__init__()
         self.network = folded(codec.network.decoder)
@@ -40,7 +43,8 @@ class BaseStation(nn.Module):
 
 def write_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
     """One file that takes any number of samples. `inputs` must hold at least two."""
-    samples, log = torch.export.Dim("sample"), logging.getLogger("torch.onnx")
+    samples = torch.export.Dim("sample")
+    log = logging.getLogger("torch.onnx")
     level = log.level
     log.setLevel(logging.ERROR)
     try:

@@ -7,7 +7,7 @@ Frantar et al., 2023).
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,11 @@ DAMPING = 1e-3  # towards the float weights, as a share of the inputs' mean powe
 HEADROOM = 1.05
 LAST_LAYERS = 4  # whose rounding noise nothing later can filter
 FINER = 16  # the steps of a second term in one of the first; it also takes what the first clips
+
+
+class _IntegerWeight(NamedTuple):
+    levels: Tensor  # [output, tap]
+    steps: Tensor  # [output]: what one level is worth
 
 
 def _onnx(operator: str, values: Tensor, step: Tensor, dtype: torch.dtype) -> Tensor:
@@ -42,9 +47,12 @@ class Int8Layer(nn.Module):
 
     def __init__(self, layer: nn.Conv2d | nn.Linear) -> None:
         super().__init__()
-        self.layer, self.is_fitted = layer, False
+        self.layer = layer
+        self.is_fitted = False
         # The signal itself passes through the narrow layers, with no other path around them. They are also cheap.
-        self.is_sensitive = min(layer.weight.shape[:2]) <= 2 or layer.weight[0, 0].numel() == 1
+        is_narrow = min(layer.weight.shape[:2]) <= 2
+        has_one_tap = layer.weight[0, 0].numel() == 1
+        self.is_sensitive = is_narrow or has_one_tap
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.is_fitted:
@@ -67,30 +75,51 @@ class Int8Layer(nn.Module):
         """The inputs as integers, and for a sensitive layer what those leave over, as integers too."""
         scaled = inputs * self.gains
         coarse = _round(scaled)
-        return [coarse, _round((scaled - coarse) * FINER)] if self.is_sensitive else [coarse]
+        if not self.is_sensitive:
+            return [coarse]
+        return [coarse, _round((scaled - coarse) * FINER)]
 
     def _fit(self, inputs: Tensor, wanted: Tensor) -> None:
-        layer, is_image = self.layer, isinstance(self.layer, nn.Conv2d)
-        by_channel = inputs.transpose(0, 1).flatten(1) if is_image else inputs.reshape(1, -1)
-        gains = LIMIT / (HEADROOM * by_channel.abs().amax(dim=1) + 1e-12)
-        # A background that lies on an integer stays flat, where one between two would flicker.
-        background = (by_channel[:, ::7].median(dim=1).values * gains).abs()
-        gains = gains * torch.where(background >= 3, background.floor() / background.clamp(min=1), 1)
-        self.register_buffer("gains", gains.view(-1, 1, 1) if is_image else gains)
-        rounded = torch.stack([term / FINER**index for index, term in enumerate(self._terms(inputs))]).sum(dim=0)
+        """Choose the gains, then the weights, and last the bias that takes up the mean error."""
+        layer = self.layer
+        if isinstance(layer, nn.Conv2d):
+            self.register_buffer("gains", _input_gains(_by_channel(inputs)).view(-1, 1, 1))
+        else:
+            self.register_buffer("gains", _input_gains(inputs.reshape(1, -1)))
+
         weight = (layer.weight / self.gains).flatten(1).double()
         if isinstance(layer, nn.Conv2d):
-            levels, steps = _fit_kernel(weight, _patches(layer, rounded, wanted))
+            rounded = torch.stack([term / FINER**index for index, term in enumerate(self._terms(inputs))]).sum(dim=0)
+            fitted = _fit_kernel(weight, _patches(layer, rounded, wanted))
         else:
-            steps = weight.abs().amax(dim=1).clamp(min=1e-30) / LIMIT
-            levels = (weight / steps[:, None]).round()
-        self.register_buffer("levels", levels.to(torch.int8).view_as(layer.weight))
-        self.register_buffer("steps", steps.float())
-        layer.bias, self.is_fitted = None, True
-        left = (
-            (wanted - self(inputs)).transpose(0, 1).flatten(1) if is_image else (wanted - self(inputs)).flatten(0, -2).T
-        )
-        layer.bias = nn.Parameter(left.mean(dim=1), requires_grad=False)
+            steps = _weight_steps(weight)
+            fitted = _IntegerWeight((weight / steps[:, None]).round(), steps)
+        self.register_buffer("levels", fitted.levels.to(torch.int8).view_as(layer.weight))
+        self.register_buffer("steps", fitted.steps.float())
+        self.is_fitted = True
+
+        layer.bias = None
+        errors = wanted - self(inputs)
+        by_output = _by_channel(errors) if isinstance(layer, nn.Conv2d) else errors.flatten(0, -2).T
+        layer.bias = nn.Parameter(by_output.mean(dim=1), requires_grad=False)
+
+
+def _by_channel(images: Tensor) -> Tensor:
+    """[sample, channel, row, column] as [channel, value]."""
+    return images.transpose(0, 1).flatten(1)
+
+
+def _input_gains(by_channel: Tensor) -> Tensor:
+    """What spreads each channel of [channel, value] over the int8 range."""
+    gains = LIMIT / (HEADROOM * by_channel.abs().amax(dim=1) + 1e-12)
+    # A background that lies on an integer stays flat, where one between two would flicker.
+    background = (by_channel[:, ::7].median(dim=1).values * gains).abs()
+    return gains * torch.where(background >= 3, background.floor() / background.clamp(min=1), 1)
+
+
+def _weight_steps(weight: Tensor) -> Tensor:
+    """For each output of [output, tap], the step that puts its largest weight on the last level."""
+    return weight.abs().amax(dim=1).clamp(min=1e-30) / LIMIT
 
 
 def _patches(conv: nn.Conv2d, inputs: Tensor, wanted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -99,36 +128,48 @@ def _patches(conv: nn.Conv2d, inputs: Tensor, wanted: Tensor) -> Iterator[tuple[
         yield nn.functional.unfold(sample, conv.kernel_size, padding=conv.padding), outputs.flatten(1)  # type: ignore[arg-type]
 
 
-def _fit_kernel(weight: Tensor, patches: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Integer weights [output, tap] and each output's step, by least squares with a free bias."""
-    taps = weight.shape[1]
-    moments, sums, count = torch.zeros(taps + len(weight), taps).double(), torch.zeros(taps + len(weight)).double(), 0
-    for patch, outputs in patches:
-        both = torch.cat([patch, outputs])
-        moments, sums, count = moments + both @ patch.T, sums + both.sum(dim=1), count + patch.shape[1]
-    gram, cross = (moments - torch.outer(sums, sums[:taps]) / count).split([taps, len(weight)])
+def _fit_kernel(weight: Tensor, patches: Iterator[tuple[Tensor, Tensor]]) -> _IntegerWeight:
+    """Fit a weight [output, tap] by least squares with a free bias, and round it."""
+    outputs, taps = weight.shape
+    moments = torch.zeros(taps + outputs, taps).double()
+    sums = torch.zeros(taps + outputs).double()
+    pixels = 0
+    for patch, wanted in patches:
+        both = torch.cat([patch, wanted])
+        moments += both @ patch.T
+        sums += both.sum(dim=1)
+        pixels += patch.shape[1]
+    centred = moments - torch.outer(sums, sums[:taps]) / pixels
+    gram, cross = centred.split([taps, outputs])
     damping = DAMPING * gram.diag().mean() + 1e-6
-    inverse = torch.linalg.inv(gram + damping * torch.eye(taps))
-    weight = (cross + damping * weight) @ inverse
-    steps, spread = weight.abs().amax(dim=1).clamp(min=1e-30) / LIMIT, torch.linalg.cholesky(inverse).T
-    for tap in range(taps):
+    inverse_gram = torch.linalg.inv(gram + damping * torch.eye(taps))
+    return _round_in_turn((cross + damping * weight) @ inverse_gram, inverse_gram)
+
+
+def _round_in_turn(weight: Tensor, inverse_gram: Tensor) -> _IntegerWeight:
+    """Round [output, tap] in place, a tap at a time. The later taps make up for each one's error."""
+    steps = _weight_steps(weight)
+    spread = torch.linalg.cholesky(inverse_gram).T
+    for tap in range(weight.shape[1]):
         level = (weight[:, tap] / steps).round().clamp(-LIMIT, LIMIT)
-        weight[:, tap + 1 :] -= torch.outer((weight[:, tap] - level * steps) / spread[tap, tap], spread[tap, tap + 1 :])
+        error = weight[:, tap] - level * steps
+        weight[:, tap + 1 :] -= torch.outer(error / spread[tap, tap], spread[tap, tap + 1 :])
         weight[:, tap] = level
-    return weight, steps
+    return _IntegerWeight(weight, steps)
 
 
 def _is_supported(layer: nn.Module) -> bool:
     if type(layer) is nn.Conv2d:
-        return (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1) and isinstance(layer.padding, tuple)
+        return layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and isinstance(layer.padding, tuple)
     return type(layer) is nn.Linear
 
 
 @torch.no_grad()
 def quantise(handset: nn.Module, station: nn.Module, channels: Tensor) -> None:
-    """Change both halves in place, fitting them on noisy `channels`."""
+    """Change both halves in place, fitting them on noisy `channels` [sample, delay, angle, part]."""
     for half in handset, station:
         rebuild(half, _is_supported, Int8Layer, into_foreign=True)
-    for layer in [layer for layer in station.modules() if isinstance(layer, Int8Layer)][-LAST_LAYERS:]:
+    station_layers = [layer for layer in station.modules() if isinstance(layer, Int8Layer)]
+    for layer in station_layers[-LAST_LAYERS:]:
         layer.is_sensitive = True
     station(*handset(torch.cat([channels, channels])))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from ancinet.csi.transforms import power_profile
 from ancinet.evaluation.scores import PERFECT, Score
 
 COLOURS = "#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777"
-MARKERS, DASHES = "os^Dv<P*X", ("-", "--", "-.", ":")
+MARKERS = "os^Dv<P*X"
+DASHES = "-", "--", "-.", ":"
 FORMATS = ".png", ".pdf", ".svg"
+SCORE_FIELDS = "nmse_db", "sgcs", "rate", "sum_rate"
 FLOOR_DB = -45
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
@@ -28,16 +31,18 @@ AXIS_LABELS = {
     "sum_rate": "sum rate, four users (bit/s/Hz)",
 }
 
-Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]
+Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # by label: the values of x, and those of y
 
 
 def check_figure_path(path: PathLike, force: bool) -> None:
+    """Refuse, before any work, a path where a figure could not be saved."""
     if Path(path).suffix.lower() not in FORMATS:
         raise AncinetError(f"a figure's name must end with one of {', '.join(FORMATS)}, got {path}")
     check_output(path, force)
 
 
 def save_figure(figure: Figure, path: PathLike, force: bool = False) -> None:
+    """Write PNG, PDF or SVG, as the path's suffix says."""
     import matplotlib
 
     check_figure_path(path, force)
@@ -46,52 +51,72 @@ def save_figure(figure: Figure, path: PathLike, force: bool = False) -> None:
 
 
 def panels(count: int, width: float = 4.8) -> tuple[Figure, list[Any]]:
+    """A figure of `count` panels in a row, each `width` inches wide, and their axes."""
     figure = Figure((width * count, 3.9), layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
 def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
-    for (label, (x, y)), colour, marker, dashes in zip(curves.items(), cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
+    """Draw labelled curves, with a grid and a legend."""
+    for label, colour, marker, dashes in zip(curves, cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
+        x, y = curves[label]
+        # Matplotlib would hide a label that starts with an underscore, and take dollars for mathematics.
+        literal_label = " " + label.replace("$", r"\$")
         style = {"color": colour, "marker": marker, "linestyle": dashes, "markersize": 4.5, "linewidth": 1.3}
-        axes.plot(x, y, label=" " + label.replace("$", r"\$"), markevery=max(1, len(x) // 10), **style)
+        axes.plot(x, y, label=literal_label, markevery=max(1, len(x) // 10), **style)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(color="0.88", linewidth=0.6)
     axes.legend(fontsize=7.5, handlelength=3)
 
 
+def _curves(scores: Sequence[Score], x: str, y: str) -> Curves:
+    other, unit = ("bits", "bits") if x == "cnr_db" else ("cnr_db", "dB")
+    other_values = {getattr(score, other) for score in scores} - {None}
+    by_label: dict[str, list[Score]] = {}
+    for score in scores:
+        label = score.model
+        if len(other_values) > 1 and getattr(score, other) is not None:
+            label += f", {getattr(score, other):g} {unit}"
+        by_label.setdefault(label, []).append(score)
+    curves = {}
+    for label, points in by_label.items():
+        points.sort(key=attrgetter(x, y))
+        curves[label] = [getattr(point, x) for point in points], [getattr(point, y) for point in points]
+    return curves
+
+
 def draw_scores(axes: Any, scores: Sequence[Score], x: str, y: str) -> None:
     """Field `y` against `x`, which is cnr_db or bits: a curve for each model and value of the other."""
-    other = "bits" if x == "cnr_db" else "cnr_db"
-    drawn = [s for s in scores if getattr(s, y) is not None and getattr(s, x) not in (None, math.inf)]
-    several = len({getattr(score, other) for score in drawn} - {None}) > 1
-    points: dict[str, list[tuple[float, float]]] = {}
-    for score in drawn:
-        value = getattr(score, other)
-        detail = f", {value:g} {'bits' if other == 'bits' else 'dB'}" if several and value is not None else ""
-        points.setdefault(score.model + detail, []).append((getattr(score, x), getattr(score, y)))
-    if not points:
+    drawn = [score for score in scores if getattr(score, y) is not None and getattr(score, x) not in (None, math.inf)]
+    if not drawn:
         raise AncinetError("there is nothing to plot: sweep finite CNRs or budgets of bits")
     for score in scores:
         if score.model == PERFECT and getattr(score, y) is not None:
             axes.axhline(getattr(score, y), color="0.5", linewidth=1, label=f" {PERFECT}")
-    curves = {label: ([p[0] for p in sorted(pairs)], [p[1] for p in sorted(pairs)]) for label, pairs in points.items()}
-    draw_curves(axes, curves, AXIS_LABELS[x], AXIS_LABELS[y])
+    draw_curves(axes, _curves(drawn, x, y), AXIS_LABELS[x], AXIS_LABELS[y])
     budgets = [score.bits or 1 for score in drawn]
     if x == "bits" and max(budgets) >= 12 * min(budgets):
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
 
 
+def _sweeps_bits(scores: Sequence[Score]) -> bool:
+    """Whether some model was scored at more than one budget."""
+    budgets: dict[str, set[int]] = {}
+    for score in scores:
+        if score.bits:
+            budgets.setdefault(score.model, set()).add(score.bits)
+    return any(len(of_model) > 1 for of_model in budgets.values())
+
+
 def score_figure(scores: Sequence[Score]) -> Figure:
     """A panel for each kind of score: against bits if several budgets were swept, and otherwise against CNR."""
-    swept = any(a.model == b.model and a.bits and b.bits and a.bits != b.bits for a in scores for b in scores)
-    swept = swept or all(score.cnr_db in (None, math.inf) for score in scores)
-    fields = [
-        name for name in ("nmse_db", "sgcs", "rate", "sum_rate") if any(getattr(s, name) is not None for s in scores)
-    ]
+    has_finite_cnr = any(score.cnr_db not in (None, math.inf) for score in scores)
+    x = "cnr_db" if has_finite_cnr and not _sweeps_bits(scores) else "bits"
+    fields = [name for name in SCORE_FIELDS if any(getattr(score, name) is not None for score in scores)]
     figure, all_axes = panels(len(fields))
     for axes, name in zip(all_axes, fields, strict=True):
-        draw_scores(axes, scores, "bits" if swept else "cnr_db", name)
+        draw_scores(axes, scores, x, name)
     return figure
 
 
@@ -99,9 +124,9 @@ def _draw_channels(figure: Any, channels: Mapping[str, np.ndarray], peak: float 
     all_axes = figure.subplots(1, len(channels), sharey=True, squeeze=False)[0]
     for axes, (title, channel) in zip(all_axes, channels.items(), strict=True):
         magnitude = np.abs(channel).astype(np.float64)
-        image = axes.imshow(
-            2 * decibels(magnitude / (peak or magnitude.max() or 1)), vmin=FLOOR_DB, vmax=0, aspect="auto"
-        )
+        reference = peak or magnitude.max() or 1
+        magnitude_db = 2 * decibels(magnitude / reference)
+        image = axes.imshow(magnitude_db, vmin=FLOOR_DB, vmax=0, aspect="auto")
         axes.set_title(title, fontsize=10)
         axes.set_xlabel("angle")
     all_axes[0].set_ylabel("delay")
@@ -111,16 +136,17 @@ def _draw_channels(figure: Any, channels: Mapping[str, np.ndarray], peak: float 
 def channel_figure(channels: Mapping[str, np.ndarray]) -> Figure:
     """Channels [delay, angle] side by side, on the first one's scale."""
     figure = Figure((2.7 * len(channels) + 1.1, 3.1), layout="constrained")
-    _draw_channels(figure, channels, float(np.abs(next(iter(channels.values()))).max()))
+    first = next(iter(channels.values()))
+    _draw_channels(figure, channels, peak=float(np.abs(first).max()))
     return figure
 
 
 def data_figure(channels: np.ndarray) -> Figure:
-    """The first samples, and the mean delay and angle profiles of all."""
+    """The first of `channels` [sample, delay, angle], and the mean delay and angle profiles of all, in dB."""
     figure = Figure((11, 6), layout="constrained")
     top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
-    _draw_channels(top, {f"sample {index}": channel for index, channel in enumerate(channels[:4])}, None)
-    for axis, (axes, name) in enumerate(zip(bottom.subplots(1, 2), ("delay", "angle"), strict=True), start=1):
+    _draw_channels(top, {f"sample {index}": channel for index, channel in enumerate(channels[:4])}, peak=None)
+    for axes, axis, name in zip(bottom.subplots(1, 2), (1, 2), ("delay", "angle"), strict=True):
         axes.plot(np.maximum(decibels(power_profile(channels, axis)), -80), "k.-")
         axes.set(xlabel=name, ylabel="mean share of energy (dB)")
         axes.grid(color="0.88")

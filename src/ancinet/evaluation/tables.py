@@ -14,42 +14,63 @@ from ancinet.evaluation.scores import Score
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells, each as long as the header."""
+
     header: list[str]
     rows: list[list[Any]]
 
     def csv(self) -> str:
+        """Comma-separated text that is safe to open in a spreadsheet."""
         out = io.StringIO()
-        csv.writer(out, lineterminator="\n").writerows(
-            [_inert(cell) for cell in row] for row in [self.header, *self.rows]
-        )
+        writer = csv.writer(out, lineterminator="\n")
+        for row in [self.header, *self.rows]:
+            writer.writerow(map(_inert, row))
         return out.getvalue()
 
     def latex(self) -> str:
         """A `tabular` that needs the booktabs package."""
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.rows])
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
+        alignment = "l" + "r" * (len(self.header) - 1)
+        begin = r"\begin{tabular}{" + alignment + "}"
         return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _inert(cell: Any) -> Any:
     """Keep a spreadsheet from taking a model's name for a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"-[\d.]+", cell)
-    return f"'{cell}" if is_formula else cell
+    if not isinstance(cell, str) or re.fullmatch(r"-[\d.]+", cell):
+        return cell
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "ρ": r"$\rho$"}
-_LATEX |= {"±": r"$\pm$", "×": r"$\times$", "<": "$<$", ">": "$>$", "[": "{[}"} | {c: "\\" + c for c in "&%$#_{}"}
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "ρ": r"$\rho$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "<": "$<$",
+    ">": "$>$",
+    "[": "{[}",
+}
+_MINUS_SIGN = re.compile(r"(?<![\w.])-(?=\d)")
 
 
 def _latex(cell: Any) -> str:
-    return re.sub(r"(?<![\w.])-(?=\d)", "$-$", "".join(_LATEX.get(c, c) for c in str(cell)))
+    escaped = "".join(_LATEX.get(character, character) for character in str(cell))
+    return _MINUS_SIGN.sub("$-$", escaped)
 
 
 def count(value: int | None) -> str:
     """12,345,678 as 12.3M."""
     if value is None:
         return "varies"
-    return f"{value / 1e6:.3g}M" if value >= 999_500 else f"{value / 1e3:.3g}k" if value >= 1000 else str(value)
+    if value >= 999_500:  # which would round to 1000k
+        return f"{value / 1e6:.3g}M"
+    if value >= 1000:
+        return f"{value / 1e3:.3g}k"
+    return str(value)
 
 
 def _costs(parameters: int | None, multiply_adds: int | None) -> str | None:
@@ -64,14 +85,26 @@ def _margin(mean: float | None, high: float | None, digits: int) -> str | None:
     return None if mean is None or high is None else f"{mean:.{digits}f} ± {high - mean:.{digits}f}"
 
 
+def _feedback(score: Score) -> str | None:
+    if score.bits:
+        return f"{score.bits} bits"
+    if score.codeword_size:
+        return f"{score.codeword_size} floats"
+    return None
+
+
+def _percentiles(score: Score) -> str | None:
+    if score.nmse_db is None:
+        return None
+    return f"{score.nmse_p5_db:.1f} / {score.nmse_p50_db:.1f} / {score.nmse_p95_db:.1f}"
+
+
 _COLUMNS: dict[str, Callable[[Score], str | None]] = {
     "model": lambda s: s.model,
     "CNR dB": lambda s: None if s.cnr_db is None else f"{s.cnr_db:g}",
-    "feedback": lambda s: f"{s.bits} bits" if s.bits else f"{s.codeword_size} floats" if s.codeword_size else None,
+    "feedback": _feedback,
     "NMSE dB": lambda s: _margin(s.nmse_db, s.nmse_high_db, 2),
-    "5 / 50 / 95%": lambda s: (
-        None if s.nmse_db is None else f"{s.nmse_p5_db:.1f} / {s.nmse_p50_db:.1f} / {s.nmse_p95_db:.1f}"
-    ),
+    "5 / 50 / 95%": _percentiles,
     "ρ": lambda s: _number(s.rho, 3),
     "SGCS": lambda s: _margin(s.sgcs, s.sgcs_high, 3),
     "rate": lambda s: _number(s.rate, 2),
@@ -85,10 +118,12 @@ def readable_table(scores: Sequence[Score]) -> Table:
     """Rounded, with only the columns that apply."""
     columns = {name: [cell(score) for score in scores] for name, cell in _COLUMNS.items()}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    return Table(list(columns), [[cell or "" for cell in row] for row in zip(*columns.values(), strict=True)])
+    rows = [[cell or "" for cell in row] for row in zip(*columns.values(), strict=True)]
+    return Table(list(columns), rows)
 
 
 def full_table(scores: Sequence[Score]) -> Table:
+    """Every field of every score, unrounded."""
     return Table([field.name for field in fields(Score)], [list(asdict(score).values()) for score in scores])
 
 
@@ -100,18 +135,25 @@ def pivot(
     value: str = "nmse_db",
 ) -> Table:
     """One field of the scores, by two of their properties."""
-    cells = {
-        (row(score), column(score)): _number(getattr(score, value), 3 if value == "sgcs" else 2) for score in scores
-    }
-    rows, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells, strict=True))
-    return Table([corner, *columns], [[name, *(cells.get((name, each)) or "" for each in columns)] for name in rows])
+    digits = 3 if value == "sgcs" else 2
+    columns = list(dict.fromkeys(map(column, scores)))
+    by_row: dict[str, dict[str, str | None]] = {}
+    for score in scores:
+        cells = by_row.setdefault(row(score), {})
+        cells[column(score)] = _number(getattr(score, value), digits)
+    rows = [[name, *(cells.get(each) or "" for each in columns)] for name, cells in by_row.items()]
+    return Table([corner, *columns], rows)
 
 
 def by_cnr_table(scores: Sequence[Score]) -> Table:
+    """NMSE in dB, with a row for each model and a column for each CNR."""
     return pivot(scores, "NMSE (dB)", lambda score: score.model, lambda score: f"CNR {score.cnr_db:g} dB")
 
 
 def as_json(scores: Sequence[Score]) -> str:
     """A list of rows. JSON has no infinity, so a noise-free CNR is the string "inf"."""
-    rows = [asdict(score) | ({"cnr_db": "inf"} if score.cnr_db == math.inf else {}) for score in scores]
+    rows = [asdict(score) for score in scores]
+    for row in rows:
+        if row["cnr_db"] == math.inf:
+            row["cnr_db"] = "inf"
     return json.dumps(rows, indent=2, allow_nan=False)

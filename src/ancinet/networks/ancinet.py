@@ -6,11 +6,14 @@ from torch import Tensor, nn
 
 from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit, output_layer
 
-WIDTH = 16
+WIDTH = 16  # channels inside a block
 
 
 class AnciBlock(nn.Module):
-    """A wide kernel that removes noise, then two small ones that restore detail, added to the input."""
+    """A wide kernel that removes noise, then two small ones that restore detail, added to the input.
+
+    It keeps the shape [sample, 16, delay, angle].
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,16 +47,20 @@ def _stem() -> list[nn.Module]:
 
 
 def ancinet_decoder(shape: tuple[int, int], size: int, block: Block = AnciBlock) -> Decoder:
-    """The base station's half."""
-    return Decoder(nn.Sequential(Unit(1, 2, WIDTH), *(block() for _ in range(3)), *output_layer(WIDTH)), shape, size)
+    """The base station's half: codewords [sample, size] to planes [sample, 2, *shape]."""
+    refine = nn.Sequential(Unit(1, 2, WIDTH), *(block() for _ in range(3)), *output_layer(WIDTH))
+    return Decoder(refine, shape, size)
 
 
 class AnciNet(Autoencoder):
     """The paper's network for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
     def __init__(self, shape: tuple[int, int], size: int, *, block: Block = AnciBlock, denoise: bool = True) -> None:
-        denoiser = nn.Sequential(*_stem(), *(block() for _ in range(4)), *output_layer(WIDTH)) if denoise else None
-        encoder = Encoder(nn.Sequential(*_stem(), block(), Unit(1, WIDTH, 2)), shape, size)
+        denoiser = None
+        if denoise:
+            denoiser = nn.Sequential(*_stem(), *(block() for _ in range(4)), *output_layer(WIDTH))
+        features = nn.Sequential(*_stem(), block(), Unit(1, WIDTH, 2))
+        encoder = Encoder(features, shape, size)
         super().__init__(encoder, ancinet_decoder(shape, size, block), denoiser)
 
 

@@ -15,18 +15,23 @@ class Branches(nn.Module):
 
     def __init__(self, first: list[Unit], second: list[Unit], merged_slope: float) -> None:
         super().__init__()
-        self.first, self.second = nn.Sequential(*first), nn.Sequential(*second)
-        self.merge = _unit(1, first[-1].conv.out_channels + second[-1].conv.out_channels, 2, merged_slope)
+        self.first = nn.Sequential(*first)
+        self.second = nn.Sequential(*second)
+        channels = first[-1].conv.out_channels + second[-1].conv.out_channels
+        self.merge = _unit(1, channels, 2, merged_slope)
 
     def forward(self, planes: Tensor) -> Tensor:
         return self.merge(torch.cat([self.first(planes), self.second(planes)], dim=1))
 
 
 class CRBlock(nn.Module):
+    """Two branches added to their input, planes [sample, 2, delay, angle]."""
+
     def __init__(self) -> None:
         super().__init__()
         first = [_unit(3, 2, 7), _unit((1, 9), 7, 7), _unit((9, 1), 7, 7)]
-        self.branches = Branches(first, [_unit((1, 5), 2, 7), _unit((5, 1), 7, 7)], merged_slope=1)
+        second = [_unit((1, 5), 2, 7), _unit((5, 1), 7, 7)]
+        self.branches = Branches(first, second, merged_slope=1)
 
     def forward(self, planes: Tensor) -> Tensor:
         return nn.functional.leaky_relu(planes + self.branches(planes), SLOPE)
@@ -36,6 +41,8 @@ class CRNet(Autoencoder):
     """CRNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
-        features = Branches([_unit(3, 2, 2), _unit((1, 9), 2, 2), _unit((9, 1), 2, 2)], [_unit(3, 2, 2)], SLOPE)
+        first = [_unit(3, 2, 2), _unit((1, 9), 2, 2), _unit((9, 1), 2, 2)]
+        second = [_unit(3, 2, 2)]
+        features = Branches(first, second, merged_slope=SLOPE)
         refine = nn.Sequential(_unit(5, 2, 2), CRBlock(), CRBlock(), nn.Tanh())
         super().__init__(Encoder(features, shape, size), Decoder(refine, shape, size))

@@ -6,6 +6,8 @@ from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
 
 
 class RefineBlock(nn.Module):
+    """Three units added to their input, planes [sample, 2, delay, angle]."""
+
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(Unit(7, 2, 8), Unit(5, 8, 16), Unit(3, 16, 2, slope=1), nn.Tanh())

@@ -4,19 +4,22 @@ import math
 
 from torch import Tensor, nn
 
-SLOPE = 0.3
+SLOPE = 0.3  # of the leaky ReLU, below zero
 
 Kernel = int | tuple[int, int]
 
 
 def convolution(kernel: Kernel, inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
-    """A zero-padded convolution that keeps the image's size."""
+    """A zero-padded convolution from `inputs` to `outputs` channels. `kernel` is a side, or (delay, angle) taps."""
     height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
     return nn.Conv2d(inputs, outputs, (height, width), padding=(height // 2, width // 2), bias=bias)
 
 
 class Unit(nn.Module):
-    """Convolution, batch normalisation and leaky ReLU. A slope of 1 leaves the activation out."""
+    """Convolution, batch normalisation and leaky ReLU. A slope of 1 leaves the activation out.
+
+    It takes [sample, inputs, delay, angle] to [sample, outputs, delay, angle].
+    """
 
     def __init__(self, kernel: Kernel, inputs: int, outputs: int, slope: float = SLOPE, bias: bool = True) -> None:
         super().__init__()
@@ -34,7 +37,8 @@ class Encoder(nn.Module):
 
     def __init__(self, features: nn.Module, shape: tuple[int, int], size: int, planes: int = 2) -> None:
         super().__init__()
-        self.features, self.shape = features, shape
+        self.features = features
+        self.shape = shape
         self.dense = nn.Linear(planes * math.prod(shape), size)
 
     def forward(self, planes: Tensor) -> Tensor:
@@ -79,13 +83,16 @@ class Autoencoder(nn.Module):
 
     @property
     def handset(self) -> nn.Module:
-        """The denoiser and the encoder together."""
+        """The denoiser and the encoder together: planes [sample, 2, delay, angle] to codewords [sample, size]."""
         return self.encoder if self.denoiser is None else nn.Sequential(self.denoiser, self.encoder)
 
     def forward(self, planes: Tensor) -> Tensor:
-        return self.decoder(self.encoder(planes if self.denoiser is None else self.denoiser(planes)))
+        """Noisy planes [sample, 2, delay, angle] to the recovered ones, of the same shape."""
+        if self.denoiser is not None:
+            planes = self.denoiser(planes)
+        return self.decoder(self.encoder(planes))
 
 
 def output_layer(inputs: int) -> list[nn.Module]:
-    """The last 3×3 convolution and its tanh."""
+    """The last 3×3 convolution and its tanh: [sample, inputs, delay, angle] to [sample, 2, delay, angle]."""
     return [convolution(3, inputs, 2), nn.Tanh()]

@@ -18,7 +18,10 @@ class LiteBlock(nn.Module):
 
 
 class AnciNetLite(Autoencoder):
-    """At 32×32 and ratio 1/16 its handset half costs 8.2 M multiply-adds."""
+    """For channels of `shape` (delay, angle) and codewords of `size` numbers.
+
+    At 32×32 and ratio 1/16 its handset half costs 8.2 M multiply-adds.
+    """
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         features = nn.Sequential(Unit(7, 2, WIDTH), LiteBlock(), LiteBlock(), Unit(1, WIDTH, 2))

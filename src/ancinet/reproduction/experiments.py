@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -19,9 +20,15 @@ from ancinet.sources.scenarios import open_source
 ETYPE2_BITS = 62, 91, 111, 168, 225, 279
 PRECODER_CNR_DB = 0
 
+END_TO_END = Entry("AnciNet, end to end", "ancinet", 4, "end-to-end", {"end_to_end": True})
+KLT = Entry("KLT", "klt")
+TOP_K = Entry("top-k", "topk")
+
 
 @dataclass(frozen=True)
 class Result:
+    """What an experiment puts in the report. `note` follows its caption."""
+
     figure: Figure | None = None
     table: Table | None = None
     scores: list[Score] | None = None
@@ -30,6 +37,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Experiment:
+    """One section of the report. `run` makes it from the models of `entries`."""
+
     name: str  # of its files
     title: str
     caption: str
@@ -47,9 +56,9 @@ def _channel(study: Study, entries: list[Entry]) -> Result:
     source = open_source(
         settings.test or settings.train, Reading(**settings.reading), Stream.of(settings.seed, Purpose.TEST), 3
     )
-    return Result(
-        figures.channel_figure({f"test channel {n}": h for n, h in enumerate(source.read(0, min(len(source), 3)))})
-    )
+    channels = source.read(0, min(len(source), 3))
+    titled = {f"test channel {index}": channel for index, channel in enumerate(channels)}
+    return Result(figures.channel_figure(titled))
 
 
 def _parameters(study: Study, entries: list[Entry]) -> Result:
@@ -57,33 +66,55 @@ def _parameters(study: Study, entries: list[Entry]) -> Result:
     for entry in entries:
         handset, station = study.model(entry).costs()
         total = f"{handset.parameters + station.parameters:,}"
-        rows.append(
-            [entry.label, f"1/{entry.ratio}", total, count(handset.multiply_adds), count(station.multiply_adds)]
-        )
-    return Result(
-        table=Table(["model", "ratio", "parameters", "handset multiply-adds", "base station multiply-adds"], rows)
-    )
+        multiply_adds = count(handset.multiply_adds), count(station.multiply_adds)
+        rows.append([entry.label, f"1/{entry.ratio}", total, *multiply_adds])
+    header = ["model", "ratio", "parameters", "handset multiply-adds", "base station multiply-adds"]
+    return Result(table=Table(header, rows))
+
+
+History = list[dict[str, Any]]  # a point for each validation
+
+
+def _by_stage(history: History) -> dict[str, History]:
+    """Each stage's points, without the one from before its first step."""
+    stages: dict[str, History] = {}
+    for point in history:
+        if point["training_nmse_db"] is not None:
+            stages.setdefault(point["stage"], []).append(point)
+    return stages
+
+
+def _stage_curves(stages: dict[str, History]) -> figures.Curves:
+    """NMSE against the epoch, which counts on from one stage to the next."""
+    curves = {}
+    earlier_epochs = 0.0
+    for stage, points in stages.items():
+        epochs = [earlier_epochs + point["epoch"] for point in points]
+        for part in "training", "validation":
+            curves[f"{stage}, {part}"] = epochs, [point[f"{part}_nmse_db"] for point in points]
+        earlier_epochs = epochs[-1]
+    return curves
+
+
+def _stage_summary(points: History) -> list[str]:
+    best = min(points, key=lambda point: point["validation_nmse_db"])
+    last = points[-1]
+    return [
+        f"{best['epoch']:.0f} of {last['epoch']:.0f}",
+        f"{best['validation_nmse_db']:.2f}",
+        f"{last['validation_nmse_db']:.2f}",
+        f"{last['training_nmse_db']:.2f}",
+    ]
 
 
 def _loss_curves(study: Study, entries: list[Entry]) -> Result:
     figure, all_axes = figures.panels(len(entries))
     rows = []
     for axes, entry in zip(all_axes, entries, strict=True):
-        history, curves, before = study.model(entry).record["history"], {}, 0.0
-        for stage in dict.fromkeys(point["stage"] for point in history):
-            points = [point for point in history if point["stage"] == stage and point["training_nmse_db"] is not None]
-            for part in "training", "validation":
-                curves[f"{stage}, {part}"] = (
-                    [before + p["epoch"] for p in points],
-                    [p[f"{part}_nmse_db"] for p in points],
-                )
-            best, last = min(points, key=lambda point: point["validation_nmse_db"]), points[-1]
-            values = best["validation_nmse_db"], last["validation_nmse_db"], last["training_nmse_db"]
-            rows.append(
-                [entry.label, stage, f"{best['epoch']:.0f} of {last['epoch']:.0f}", *(f"{v:.2f}" for v in values)]
-            )
-            before += last["epoch"]
-        figures.draw_curves(axes, curves, "epoch", "NMSE (dB)")
+        stages = _by_stage(study.model(entry).record["history"])
+        for stage, points in stages.items():
+            rows.append([entry.label, stage, *_stage_summary(points)])
+        figures.draw_curves(axes, _stage_curves(stages), "epoch", "NMSE (dB)")
         axes.set_title(entry.label, fontsize=10)
         axes.sharey(all_axes[0])
     all_axes[0].autoscale()
@@ -92,116 +123,159 @@ def _loss_curves(study: Study, entries: list[Entry]) -> Result:
     return Result(figure, Table(header, rows), note=shrunk if study.budget.minutes else "")
 
 
+def _with_ratio(entry: Entry) -> Entry:
+    return entry.called(f"{entry.label}, 1/{entry.ratio}")
+
+
 def _by_ratio(study: Study, entries: list[Entry]) -> Result:
-    return replace(_by_cnr(study, [entry.called(f"{entry.label}, 1/{entry.ratio}") for entry in entries]), figure=None)
+    scores = study.score([_with_ratio(entry) for entry in entries], cnr=study.budget.cnrs)
+    return Result(table=by_cnr_table(scores), scores=scores)
 
 
 def _by_noise(study: Study, entries: list[Entry]) -> Result:
     scores = [score for kind in NOISE_KINDS for score in study.score(entries, cnr=TRAINING_CNR_DB, noise=kind)]
-    return Result(table=pivot(scores, "NMSE (dB)", lambda s: s.model, lambda s: s.noise or ""), scores=scores)
+    table = pivot(scores, "NMSE (dB)", row=lambda score: score.model, column=lambda score: score.noise or "")
+    return Result(table=table, scores=scores)
+
+
+def _bits_table(scores: list[Score], corner: str, value: str) -> Table:
+    return pivot(scores, corner, row=lambda score: score.model, column=lambda score: f"{score.bits} bits", value=value)
 
 
 def _by_bits(study: Study, entries: list[Entry]) -> Result:
     scores = study.score(entries, cnr=TRAINING_CNR_DB, bits=study.budget.bits, rate=True)
     coded = [score for score in scores if score.bits]
-    return Result(
-        figures.score_figure(scores), pivot(coded, "NMSE (dB)", lambda s: s.model, lambda s: f"{s.bits} bits"), scores
+    return Result(figures.score_figure(scores), _bits_table(coded, "NMSE (dB)", "nmse_db"), scores)
+
+
+def _precoder_scores(study: Study, scenario: str) -> list[Score]:
+    """Clean and noisy, with the CNR moved into each model's name."""
+    scores = evaluate(
+        {"paths": "precoder-uma", "eType II": "etype2"},
+        scenario,
+        cnr=["inf", PRECODER_CNR_DB],
+        bits=ETYPE2_BITS,
+        samples=min(study.budget.test_samples // 2, 2000),
+        seed=study.settings.seed,
     )
+    named = []
+    for score in scores:
+        if score.model not in (NOISY_INPUT, PERFECT):
+            condition = f"CNR {score.cnr_db:g} dB" if score.noise else "clean"
+            named.append(replace(score, model=f"{score.model}, {condition}", cnr_db=None))
+    return named
 
 
 def _precoders(study: Study, entries: list[Entry]) -> Result:
     if find_spec("sionna") is None or study.settings.budget == "smoke":
         return Result(note="Left out: it needs Sionna (pip install 'ancinet[3gpp]'), and a budget above smoke.")
-    (figure, all_axes), scores = figures.panels(2), []
-    options = {
-        "cnr": ["inf", PRECODER_CNR_DB],
-        "bits": ETYPE2_BITS,
-        "samples": min(study.budget.test_samples // 2, 2000),
-    }
+    figure, all_axes = figures.panels(2)
+    scores = []
     for axes, scenario in zip(all_axes, ("uma", "umi"), strict=True):
-        found = evaluate({"paths": "precoder-uma", "eType II": "etype2"}, scenario, seed=study.settings.seed, **options)  # type: ignore[arg-type]
-        found = [score for score in found if score.model not in (NOISY_INPUT, PERFECT)]
-        named = [
-            replace(s, model=f"{s.model}, {f'CNR {s.cnr_db:g} dB' if s.noise else 'clean'}", cnr_db=None) for s in found
-        ]
+        named = _precoder_scores(study, scenario)
         figures.draw_scores(axes, named, "bits", "sgcs")
         axes.set_title(scenario, fontsize=10)
         scores += [replace(score, model=f"{scenario}: {score.model}") for score in named]
-    return Result(figure, pivot(scores, "SGCS", lambda s: s.model, lambda s: f"{s.bits} bits", "sgcs"), scores)
+    return Result(figure, _bits_table(scores, "SGCS", "sgcs"), scores)
 
 
 def experiments(study: Study) -> list[Experiment]:
-    own = [Entry("your network", "custom")] if study.settings.network else []
-    end_to_end = Entry("AnciNet, end to end", "ancinet", 4, "end-to-end", {"end_to_end": True})
-    rivals = [csinet(4), Entry("CsiNet+", "csinet-plus"), Entry("CRNet", "crnet"), *own]
-    curves = [replace(end_to_end, variant="curve-end-to-end"), replace(two_stage(4), variant="curve")]
+    """All of them, in the report's order."""
+    rivals = [Entry("CsiNet+", "csinet-plus"), Entry("CRNet", "crnet")]
+    if study.settings.network:
+        rivals.append(Entry("your network", "custom"))
+    return [*_of_the_paper(study, rivals), *_beyond_the_paper(rivals)]
+
+
+def _of_the_paper(study: Study, rivals: list[Entry]) -> list[Experiment]:
     by_ratio = [entry for ratio in study.budget.ratios for entry in (csinet(ratio), two_stage(ratio))]
-    ablations = [
-        two_stage(16).called("AnciNet"),
-        Entry("without the denoiser", "ancinet-no-denoiser", 16),
-        Entry("with plain 3×3 blocks", "ancinet-plain-blocks", 16),
-    ]
-    training_cnrs = [
-        two_stage(4).called("AnciNet, trained at 10 dB"),
-        Entry("AnciNet, trained at -5 to 30 dB", "ancinet", 4, "range", {"cnr": "-5:30"}),
-        csinet(4).called("CsiNet, trained at 10 dB"),
-        Entry("CsiNet, trained without noise", "csinet", 4, "noise-free", {"cnr": "inf"}),
-    ]
-    in_bits = [
-        Entry("paths", "paths", 16),
-        two_stage(16).called("AnciNet, 1/16"),
-        csinet(16).called("CsiNet, 1/16"),
-        *(entry.called(f"{entry.label}, 1/4") for entry in rivals[1:]),
-        Entry("KLT, 1/4", "klt"),
-        Entry("top-k, 1/4", "topk"),
-    ]
-    at_quarter = [two_stage(4), end_to_end, *rivals, Entry("KLT", "klt"), Entry("top-k", "topk")]
-    counted = [entry.called(entry.label.split(",")[0]) for entry in [*by_ratio, *rivals[1:]]]
     return [
-        Experiment("fig3", "Fig. 3: channels", "Magnitudes in the angular-delay domain.", [], _channel),
         Experiment(
-            "table1",
-            "Table I: parameters",
-            "Trainable parameters, and multiply-adds for one sample.",
-            counted,
-            _parameters,
+            name="fig3",
+            title="Fig. 3: channels",
+            caption="Magnitudes in the angular-delay domain.",
+            entries=[],
+            run=_channel,
         ),
         Experiment(
-            "fig4", "Fig. 4: NMSE against CNR", "Ratio 1/4. Every model is trained at CNR 10 dB.", at_quarter, _by_cnr
+            name="table1",
+            title="Table I: parameters",
+            caption="Trainable parameters, and multiply-adds for one sample.",
+            entries=[entry.called(entry.label.split(",")[0]) for entry in [*by_ratio, *rivals]],
+            run=_parameters,
         ),
         Experiment(
-            "fig5",
-            "Fig. 5: loss by epoch",
-            "Ratio 1/4, on a fixed training set whose noise is drawn once.",
-            curves,
-            _loss_curves,
+            name="fig4",
+            title="Fig. 4: NMSE against CNR",
+            caption="Ratio 1/4. Every model is trained at CNR 10 dB.",
+            entries=[two_stage(4), END_TO_END, csinet(4), *rivals, KLT, TOP_K],
+            run=_by_cnr,
         ),
         Experiment(
-            "table2", "Table II: NMSE by ratio and CNR", "Every model is trained at CNR 10 dB.", by_ratio, _by_ratio
+            name="fig5",
+            title="Fig. 5: loss by epoch",
+            caption="Ratio 1/4, on a fixed training set whose noise is drawn once.",
+            entries=[replace(END_TO_END, variant="curve-end-to-end"), replace(two_stage(4), variant="curve")],
+            run=_loss_curves,
         ),
         Experiment(
-            "noise",
-            "Noise of another kind",
-            "Ratio 1/4 at CNR 10 dB, trained on Gaussian noise.",
-            at_quarter[:-1],
-            _by_noise,
+            name="table2",
+            title="Table II: NMSE by ratio and CNR",
+            caption="Every model is trained at CNR 10 dB.",
+            entries=by_ratio,
+            run=_by_ratio,
         ),
-        Experiment("training-cnr", "One CNR against a range", "Ratio 1/4.", training_cnrs, _by_cnr),
+    ]
+
+
+def _beyond_the_paper(rivals: list[Entry]) -> list[Experiment]:
+    return [
         Experiment(
-            "ablations", "The denoiser and the Anci-block", "Ratio 1/16, trained at CNR 10 dB.", ablations, _by_cnr
+            name="noise",
+            title="Noise of another kind",
+            caption="Ratio 1/4 at CNR 10 dB, trained on Gaussian noise.",
+            entries=[two_stage(4), END_TO_END, csinet(4), *rivals, KLT],
+            run=_by_noise,
         ),
         Experiment(
-            "rate-distortion",
-            "NMSE and rate against bits",
-            "CNR 10 dB. The scale is inside the budget.",
-            in_bits,
-            _by_bits,
+            name="training-cnr",
+            title="One CNR against a range",
+            caption="Ratio 1/4.",
+            entries=[
+                two_stage(4).called("AnciNet, trained at 10 dB"),
+                Entry("AnciNet, trained at -5 to 30 dB", "ancinet", 4, "range", {"cnr": "-5:30"}),
+                csinet(4).called("CsiNet, trained at 10 dB"),
+                Entry("CsiNet, trained without noise", "csinet", 4, "noise-free", {"cnr": "inf"}),
+            ],
+            run=_by_cnr,
         ),
         Experiment(
-            "precoders",
-            "Precoders against eType II",
-            "TR 38.901 v16.1, with the shipped model trained on uma.",
-            [],
-            _precoders,
+            name="ablations",
+            title="The denoiser and the Anci-block",
+            caption="Ratio 1/16, trained at CNR 10 dB.",
+            entries=[
+                two_stage(16).called("AnciNet"),
+                Entry("without the denoiser", "ancinet-no-denoiser", 16),
+                Entry("with plain 3×3 blocks", "ancinet-plain-blocks", 16),
+            ],
+            run=_by_cnr,
+        ),
+        Experiment(
+            name="rate-distortion",
+            title="NMSE and rate against bits",
+            caption="CNR 10 dB. The scale is inside the budget.",
+            entries=[
+                Entry("paths", "paths", 16),
+                two_stage(16).called("AnciNet, 1/16"),
+                *map(_with_ratio, [csinet(16), *rivals, KLT, TOP_K]),
+            ],
+            run=_by_bits,
+        ),
+        Experiment(
+            name="precoders",
+            title="Precoders against eType II",
+            caption="TR 38.901 v16.1, with the shipped model trained on uma.",
+            entries=[],
+            run=_precoders,
         ),
     ]

@@ -15,29 +15,27 @@ th, td { padding: 0.2rem 0.8rem; text-align: right } th:first-child, td:first-ch
 
 
 def table_html(table: Table, is_text: bool = False) -> str:
+    """A table whose cells are aligned as numbers, or with `is_text` to the left."""
+
     def row(cells: list[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     rows = [row(table.header, "th"), *(row(cells, "td") for cells in table.rows)]
-    return f"<table{' class=text' * is_text}>\n" + "\n".join(rows) + "\n</table>"
+    opening = "<table class=text>" if is_text else "<table>"
+    return "\n".join([opening, *rows, "</table>"])
 
 
 def section_html(title: str, caption: str, picture: bytes | None, *tables: str) -> str:
-    image = (
-        f'<img alt="{escape(title)}" src="data:image/png;base64,{base64.b64encode(picture).decode()}">'
-        if picture
-        else ""
-    )
+    """A section, with a PNG `picture` embedded. `tables` come from `table_html`."""
+    image = ""
+    if picture:
+        encoded = base64.b64encode(picture).decode()
+        image = f'<img alt="{escape(title)}" src="data:image/png;base64,{encoded}">'
     return f"<section><h2>{escape(title)}</h2>\n<p>{escape(caption)}</p>\n{image}\n{''.join(tables)}</section>"
 
 
 def page_html(introduction: str, sections: list[str]) -> str:
+    """The whole page. `sections` come from `section_html`."""
     head = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>AnciNet, reproduced</title>'
-    return "\n".join(
-        [
-            head,
-            f"<style>{STYLE}</style><h1>AnciNet, reproduced</h1><p>{escape(introduction)}</p>",
-            *sections,
-            "</html>\n",
-        ]
-    )
+    opening = f"<style>{STYLE}</style><h1>AnciNet, reproduced</h1><p>{escape(introduction)}</p>"
+    return "\n".join([head, opening, *sections, "</html>\n"])

@@ -46,7 +46,7 @@ def reproduce(
 
         study = Study(settings, root / "models", on_training)
         planned = experiments(study)
-        entries = list({entry.name: entry for experiment in planned for entry in experiment.entries}.values())
+        entries = _distinct_entries(planned)
         waiting += [entry for entry in entries if not study.path(entry).exists()]
         log.warning(f"{len(waiting)} of {len(entries)} models to train, in about {_estimate(study, waiting)}")
         for entry in waiting:
@@ -54,10 +54,17 @@ def reproduce(
         sections = []
         for index, experiment in enumerate(planned):
             update(index / len(planned), f"scoring {experiment.name}")
-            sections.append(_write(root, experiment, experiment.run(study, experiment.entries)))
+            result = experiment.run(study, experiment.entries)
+            sections.append(_write(root, experiment, result))
         page = report.page_html(_introduction(study), [*sections, _provenance(study, entries)])
         write_bytes(root / "report.html", page.encode(), force=True)
     return root / "report.html"
+
+
+def _distinct_entries(planned: list[Experiment]) -> list[Entry]:
+    """One entry for each model."""
+    by_name = {entry.name: entry for experiment in planned for entry in experiment.entries}
+    return list(by_name.values())
 
 
 def _check_inputs(settings: Settings) -> None:
@@ -65,95 +72,108 @@ def _check_inputs(settings: Settings) -> None:
     names = filter(None, (settings.train, settings.val, settings.test))
     shapes = {name: open_source(name, Reading(**settings.reading), Stream.of(0), 1).shape for name in names}
     if len(set(shapes.values())) > 1:
-        raise AncinetError(
-            "the samples differ in shape: " + ", ".join(f"{n} has {describe_shape(s)}" for n, s in shapes.items())
-        )
+        described = ", ".join(f"{name} has {describe_shape(shape)}" for name, shape in shapes.items())
+        raise AncinetError(f"the samples differ in shape: {described}")
     network_class(settings.network)
+
+
+def _fingerprint(settings: Settings) -> str:
+    """The settings that the models depend on, as JSON. A data file is known by its name and size."""
+    described = {name: value for name, value in asdict(settings).items() if name != "network"}
+    for role in "train", "val", "test":
+        if described[role] and described[role] not in SCENARIOS:
+            file = Path(described[role])
+            described[role] = [file.name, file.stat().st_size]
+    return json.dumps(described)
 
 
 def _claim(root: Path, settings: Settings, force: bool) -> None:
     """Make sure that whatever the folder holds was made with these settings, so that it may be reused or replaced."""
-    wanted = {name: value for name, value in asdict(settings).items() if name != "network"}
-    for name in "train", "val", "test":
-        if wanted[name] and wanted[name] not in SCENARIOS:
-            wanted[name] = [Path(wanted[name]).name, Path(wanted[name]).stat().st_size]
-    marker, models = root / "settings.json", root / "models"
-    if not (marker.exists() and marker.read_text() == json.dumps(wanted)):
+    fingerprint = _fingerprint(settings)
+    marker = root / "settings.json"
+    if not marker.exists() or marker.read_text() != fingerprint:
         if any(root.iterdir()) and not force:
             raise AncinetError(
                 f"{root} holds other files, or a run with other settings: pick another folder, or pass --force"
             )
-        study = Study(settings, models, lambda entry, progress: None)
-        for entry in (entry for experiment in experiments(study) for entry in experiment.entries):
-            for stale in study.path(entry), Path(f"{study.path(entry)}.checkpoint"):
-                stale.unlink(missing_ok=True)
-        write_bytes(marker, json.dumps(wanted).encode(), force=True)
+        study = Study(settings, root / "models", lambda entry, progress: None)
+        for entry in _distinct_entries(experiments(study)):
+            study.path(entry).unlink(missing_ok=True)
+            study.checkpoint(entry).unlink(missing_ok=True)
+        write_bytes(marker, fingerprint.encode(), force=True)
     for name in "models", "figures", "tables":
         (root / name).mkdir(exist_ok=True)
 
 
 def _estimate(study: Study, entries: list[Entry]) -> str:
+    """How long the entries will take to train, in words."""
     networks = [options for options in map(study.options, entries) if "minutes" in options or "epochs" in options]
     if study.budget.minutes or not networks:
-        return f"{max(1, round(1.15 * len(networks) * (study.budget.minutes or 0)))} minutes"
+        minutes = 1.15 * len(networks) * (study.budget.minutes or 0)
+        return f"{max(1, round(minutes))} minutes"
     # The paper's recipe counts epochs, so a few of its batches are timed.
     times: list[float] = []
     brief: dict[str, Any] = networks[0] | {"codec": "ancinet-no-denoiser", "samples": 1000, "epochs": 3, "val": None}
     brief["recipe"] = replace(PAPER, validation_samples=8)
     train(study.settings.train, on_progress=lambda _: times.append(time.monotonic()), **brief)
-    batches = len(networks) * 2 * study.budget.curve_epochs * study.budget.curve_samples / 1000
-    return f"{(times[-1] - times[0]) / (len(times) - 1) * batches / 3600:,.0f} hours on this machine"
+    batches = len(networks) * 2 * study.budget.curve_epochs * study.budget.curve_samples / PAPER.batch
+    batch_seconds = (times[-1] - times[0]) / (len(times) - 1)
+    return f"{batch_seconds * batches / 3600:,.0f} hours on this machine"
 
 
 def _write(root: Path, experiment: Experiment, result: Result) -> str:
     """Write an experiment's files, and return its section of the page."""
-    picture, name = None, experiment.name
+    name = experiment.name
+    picture = None
     if result.figure:
         for suffix in "pdf", "png":
             save_figure(result.figure, root / "figures" / f"{name}.{suffix}", force=True)
         picture = (root / "figures" / f"{name}.png").read_bytes()
-    texts = {f"{name}.csv": result.table.csv(), f"{name}.tex": result.table.latex()} if result.table else {}
-    texts |= {f"{name}-scores.csv": full_table(result.scores).csv()} if result.scores else {}
-    for file, text in texts.items():
-        write_bytes(root / "tables" / file, text.encode(), force=True)
-    tables = [report.table_html(result.table)] if result.table else []
+    tables = []
+    if result.table:
+        write_bytes(root / "tables" / f"{name}.csv", result.table.csv().encode(), force=True)
+        write_bytes(root / "tables" / f"{name}.tex", result.table.latex().encode(), force=True)
+        tables.append(report.table_html(result.table))
+    if result.scores:
+        write_bytes(root / "tables" / f"{name}-scores.csv", full_table(result.scores).csv().encode(), force=True)
     return report.section_html(experiment.title, f"{experiment.caption} {result.note}".strip(), picture, *tables)
 
 
 def _introduction(study: Study) -> str:
-    settings, minutes = study.settings, study.budget.minutes
-    data = (
-        f"generated {settings.train} channels, not the public data set"
-        if settings.train in SCENARIOS
-        else Path(settings.train).name
-    )
-    budget = (
-        f"{minutes:g} minutes of the fast recipe, not the paper's"
-        if minutes
-        else "the paper's recipe, with 2,000 epochs in all"
-    )
+    if study.settings.train in SCENARIOS:
+        data = f"generated {study.settings.train} channels, not the public data set"
+    else:
+        data = Path(study.settings.train).name
+    if study.budget.minutes:
+        budget = f"{study.budget.minutes:g} minutes of the fast recipe, not the paper's"
+    else:
+        budget = "the paper's recipe, with 2,000 epochs in all"
     return f"Trained on {data}. Every network had {budget}. Scores are from noisy input, against the clean channel."
 
 
 def _provenance(study: Study, entries: list[Entry]) -> str:
-    settings = study.settings
-    facts = [[name, Path(str(value)).name] for name, value in asdict(settings).items() if value is not None]
-    facts += [
-        ["test samples", f"up to {study.budget.test_samples}"],
-        ["device", f"{best_device().type}, {thread_count()} threads"],
-    ]
-    facts += [
-        ["python", platform.python_version()],
-        *([name, version(name)] for name in ("ancinet", "torch", "numpy", "numba")),
-    ]
+    settings = report.table_html(_settings_table(study), is_text=True)
+    models = report.table_html(_models_table(study, entries), is_text=True)
+    return report.section_html("How this was made", "Seeds, versions and budgets.", None, settings, models)
+
+
+def _settings_table(study: Study) -> Table:
+    rows = [[name, Path(str(value)).name] for name, value in asdict(study.settings).items() if value is not None]
+    rows.append(["test samples", f"up to {study.budget.test_samples}"])
+    rows.append(["device", f"{best_device().type}, {thread_count()} threads"])
+    rows.append(["python", platform.python_version()])
+    for package in "ancinet", "torch", "numpy", "numba":
+        rows.append([package, version(package)])
+    return Table(["setting", "value"], rows)
+
+
+def _models_table(study: Study, entries: list[Entry]) -> Table:
     rows = []
     for entry in entries:
         record = study.model(entry).record
-        seen = sum({point["stage"]: point["samples"] for point in record.get("history", [])}.values())
-        rows.append(
-            [entry.name + " (diverged)" * record.get("diverged", False), f"{seen:,}" if seen else "", record["command"]]
-        )
-    tables = Table(["setting", "value"], facts), Table(["model", "samples seen", "command"], rows)
-    return report.section_html(
-        "How this was made", "Seeds, versions and budgets.", None, *(report.table_html(t, True) for t in tables)
-    )
+        name = f"{entry.name} (diverged)" if record.get("diverged") else entry.name
+        # Each stage's last point holds its total.
+        samples_by_stage = {point["stage"]: point["samples"] for point in record.get("history", [])}
+        seen = sum(samples_by_stage.values())
+        rows.append([name, f"{seen:,}" if seen else "", record["command"]])
+    return Table(["model", "samples seen", "command"], rows)

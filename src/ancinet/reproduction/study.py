@@ -24,8 +24,8 @@ class Budget:
     curve_samples: int
     curve_epochs: int
     test_samples: int
-    ratios: tuple[int, ...] = (4, 16, 32, 64)
-    cnrs: tuple[int, ...] = (0, 5, 10, 15, 20)
+    ratios: tuple[int, ...] = (4, 16, 32, 64)  # 4 stands for 1/4
+    cnrs: tuple[int, ...] = (0, 5, 10, 15, 20)  # dB
     bits: tuple[int, ...] = (64, 128, 256, 512, 1024)
     fit_samples: int | None = None  # for the codecs that are fitted in one go
 
@@ -73,9 +73,11 @@ class Entry:
 
     @property
     def name(self) -> str:
+        """Of its file. Entries of one name share a model."""
         return "-".join(filter(None, (self.codec, self.variant, str(self.ratio))))
 
     def called(self, label: str) -> "Entry":
+        """The same model under another label."""
         return replace(self, label=label)
 
 
@@ -91,19 +93,20 @@ class Study:
     """Trains and scores on demand."""
 
     def __init__(self, settings: Settings, folder: Path, on_training: Callable[[Entry, Any], None]) -> None:
-        self.settings, self.budget, self.folder, self.on_training = (
-            settings,
-            BUDGETS[settings.budget],
-            folder,
-            on_training,
-        )
+        self.settings = settings
+        self.budget = BUDGETS[settings.budget]
+        self.folder = folder
+        self.on_training = on_training
 
     def path(self, entry: Entry) -> Path:
         return self.folder / f"{entry.name}.safetensors"
 
+    def checkpoint(self, entry: Entry) -> Path:
+        return Path(f"{self.path(entry)}.checkpoint")
+
     def options(self, entry: Entry) -> dict[str, Any]:
         """The options of `train` for a model. All networks get the same data and the same total budget."""
-        settings, budget = self.settings, self.budget
+        settings = self.settings
         options = {
             "codec": entry.codec,
             "ratio": f"1/{entry.ratio}",
@@ -112,38 +115,40 @@ class Study:
             "val": settings.val,
         }
         if entry.codec in ("klt", "topk", "paths"):
-            return options | settings.reading | {"samples": budget.fit_samples}
+            return options | settings.reading | {"samples": self.budget.fit_samples}
         if entry.codec == "custom":
             options |= {"codec": None, "network": settings.network}
+        return options | self._duration(entry) | settings.reading | entry.options
+
+    def _duration(self, entry: Entry) -> dict[str, Any]:
+        """The options that set how long a network trains."""
+        budget = self.budget
         has_denoiser = entry.codec in ("ancinet", "ancinet-plain-blocks")
         stages = 2 if has_denoiser and not entry.options.get("end_to_end") else 1
-        if entry.variant.startswith("curve") and budget.minutes:
-            options |= {
-                "samples": budget.curve_samples,
-                "fixed_noise": True,
-                "epochs": 2 * budget.curve_epochs // stages,
-            }
-        elif budget.minutes:
-            options |= {"minutes": budget.minutes}
-        else:
-            options |= {"recipe": "paper", "epochs": 2 * budget.curve_epochs // stages}
-        return options | settings.reading | entry.options
+        epochs = 2 * budget.curve_epochs // stages
+        if not budget.minutes:
+            return {"recipe": "paper", "epochs": epochs}
+        if entry.variant.startswith("curve"):
+            return {"samples": budget.curve_samples, "fixed_noise": True, "epochs": epochs}
+        return {"minutes": budget.minutes}
 
     def model(self, entry: Entry) -> Codec:
+        """The entry's model, trained first if the folder lacks it."""
         path = self.path(entry)
         if not path.exists():
-            resume = Path(f"{path}.checkpoint").exists()
             train(
                 self.settings.train,
                 output=path,
-                resume=resume,
-                on_progress=lambda p: self.on_training(entry, p),
+                resume=self.checkpoint(entry).exists(),
+                on_progress=lambda progress: self.on_training(entry, progress),
                 **self.options(entry),
             )
         return load(path, self.settings.network)
 
     def score(self, entries: list[Entry], **options: Any) -> list[Score]:
-        settings, models = self.settings, {entry.label: self.model(entry) for entry in entries}
+        """Score the entries on the test data. `options` are those of `evaluate`."""
+        settings = self.settings
+        models = {entry.label: self.model(entry) for entry in entries}
         data = settings.test or settings.train
         return evaluate(
             models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading, **options

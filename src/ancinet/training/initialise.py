@@ -13,8 +13,8 @@ from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
 from ancinet.networks.lite import LiteBlock
 
 CALIBRATION_PIXELS = 128 * 32 * 32
-BRANCH_GAIN = 0.3
-CARRIED = 4  # a leaky ReLU loses nothing of ±real and ±imaginary
+BRANCH_GAIN = 0.3  # of a residual branch, at the start
+CARRIED = 4  # channels: a leaky ReLU loses nothing of ±real and ±imaginary
 
 
 def _branch_ends(layer: nn.Module) -> list[Unit]:
@@ -25,7 +25,9 @@ def _branch_ends(layer: nn.Module) -> list[Unit]:
         return [layer.branches.merge]
     if isinstance(layer, PlainBlock):
         return [_units(group)[-1] for group in layer.groups]
-    return _units(layer)[-1:] if isinstance(layer, csinet.RefineBlock | csinet_plus.RefineBlock | LiteBlock) else []
+    if isinstance(layer, csinet.RefineBlock | csinet_plus.RefineBlock | LiteBlock):
+        return [_units(layer)[-1]]
+    return []
 
 
 def _units(module: nn.Module) -> list[Unit]:
@@ -37,32 +39,48 @@ def _pass_through(layer: nn.Module, paired: bool = False) -> bool:
     if isinstance(layer, nn.Sequential):
         for child in layer:
             paired = _pass_through(child, paired)
-    elif isinstance(layer, crnet.Branches):
+        return paired
+    if isinstance(layer, crnet.Branches):
         # One branch carries each sign, so that the merging unit can undo the activation.
-        for branch in layer.first, layer.second:
-            _pass_through(branch)
+        _pass_through(layer.first)
+        _pass_through(layer.second)
         _units(layer.second)[0].conv.weight.neg_()
         return _pass_through(layer.merge, paired=True)
-    elif isinstance(layer, Unit):
-        weight, identity = layer.conv.weight, torch.eye(2)
-        if len(weight) >= CARRIED:
-            taps = torch.cat([identity, -identity], dim=1) if paired else identity
-            taps = torch.cat([taps, -taps])
-        else:  # −leaky(−x), passed through this unit's own leaky ReLU, is linear in x
-            taps = torch.cat([0 * identity, -identity], dim=1) if paired else identity
-        weight[:CARRIED] *= 0.05
-        weight[: len(taps), : taps.shape[1], weight.shape[2] // 2, weight.shape[3] // 2] += 0.6 * taps
-        return len(weight) >= CARRIED
+    if isinstance(layer, Unit):
+        return _pass_through_unit(layer, paired)
+    # A residual block passes its input on already, so its branches need only be quiet.
     for unit in _branch_ends(layer):
-        unit.norm.weight.fill_(BRANCH_GAIN)[:CARRIED] *= 0.2
+        unit.norm.weight.fill_(BRANCH_GAIN)
+        unit.norm.weight[:CARRIED] *= 0.2
     return paired
 
 
+def _pass_through_unit(unit: Unit, paired: bool) -> bool:
+    weight = unit.conv.weight
+    outputs, _, height, width = weight.shape
+    makes_pairs = outputs >= CARRIED
+    identity = torch.eye(2)
+    if not paired:
+        taps = identity
+    elif makes_pairs:  # leaky(x) − leaky(−x) is linear in x
+        taps = torch.cat([identity, -identity], dim=1)
+    else:  # so is −leaky(−x), once it has passed through this unit's own leaky ReLU
+        taps = torch.cat([torch.zeros(2, 2), -identity], dim=1)
+    if makes_pairs:
+        taps = torch.cat([taps, -taps])
+    weight[:CARRIED] *= 0.05
+    centre = weight[:, :, height // 2, width // 2]
+    centre[: len(taps), : taps.shape[1]] += 0.6 * taps
+    return makes_pairs
+
+
 def _few(planes: Tensor) -> Tensor:
+    """The first samples, enough to calibrate on."""
     return planes[: max(2, CALIBRATION_PIXELS // planes[0, 0].numel())]
 
 
 def _calibrate(module: nn.Module, inputs: Tensor) -> None:
+    """Set every unit's running statistics to those of this one batch."""
     norms = [unit.norm for unit in _units(module)]
     for norm in norms:
         norm.momentum = 1.0
@@ -74,7 +92,8 @@ def _calibrate(module: nn.Module, inputs: Tensor) -> None:
 
 def output_parameters(stack: nn.Module | None) -> list[Tensor]:
     """The parameters that act at the scale of the output, far below that of the normalised layers."""
-    stack = stack.refine if isinstance(stack, Decoder) else stack
+    if isinstance(stack, Decoder):
+        stack = stack.refine
     if not isinstance(stack, nn.Sequential):
         return []
     if isinstance(stack[-2], nn.Conv2d):
@@ -83,30 +102,54 @@ def output_parameters(stack: nn.Module | None) -> list[Tensor]:
     return [parameter for unit in units for parameter in unit.norm.parameters()]
 
 
+def _pixels(images: Tensor) -> Tensor:
+    """[sample, channel, row, column] as float64 [pixel, channel]."""
+    return images.permute(0, 2, 3, 1).flatten(0, 2).double()
+
+
 def _fit_output(stack: nn.Sequential, inputs: Tensor, targets: Tensor) -> None:
+    """Fit the centre taps of the last convolution by least squares. A stack without one is only scaled."""
     last = stack[-2]
     if not isinstance(last, nn.Conv2d) or last.bias is None:
         for parameter in output_parameters(stack):
             parameter *= targets.std()
-        return _calibrate(stack, inputs)
-    features = stack[:-2](inputs).permute(0, 2, 3, 1).flatten(0, 2).double()
-    features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)
-    gram, wanted = features.T @ features, targets.permute(0, 2, 3, 1).flatten(0, 2).double()
-    solution = torch.linalg.solve(gram + torch.diag(1e-3 * gram.diag() + 1e-9), features.T @ wanted)
-    last.weight.zero_()[:, :, 1, 1] = solution[:-1].T
+        _calibrate(stack, inputs)
+        return
+    features = _pixels(stack[:-2](inputs))
+    features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)  # the ones stand for the bias
+    gram = features.T @ features
+    ridge = torch.diag(1e-3 * gram.diag() + 1e-9)
+    solution = torch.linalg.solve(gram + ridge, features.T @ _pixels(targets))
+    last.weight.zero_()
+    last.weight[:, :, 1, 1] = solution[:-1].T
     last.bias.copy_(solution[-1])
 
 
 def _principal_axes(rows: Tensor, count: int) -> Tensor:
     """[length, count] orthonormal columns, in a random rotation so that each carries a like share."""
     rows = rows / rows.norm(dim=1, keepdim=True).clamp(min=1e-12)
-    axes = torch.svd_lowrank(rows, min(count + 16, *rows.shape), niter=2)[2][:, :count]
-    axes = torch.linalg.qr(torch.cat([axes, torch.randn(len(axes), count - axes.shape[1])], dim=1))[0]
-    return axes @ torch.linalg.qr(torch.randn(count, count))[0]
+    _, _, axes = torch.svd_lowrank(rows, min(count + 16, *rows.shape), niter=2)
+    axes = axes[:, :count]
+    # Too few rows give too few axes, so random ones make up the number.
+    filling = torch.randn(len(axes), count - axes.shape[1])
+    axes = torch.linalg.qr(torch.cat([axes, filling], dim=1)).Q
+    rotation = torch.linalg.qr(torch.randn(count, count)).Q
+    return axes @ rotation
+
+
+def _set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None:
+    # A quarter turn of phase gives a second, equally likely sample.
+    real, imag = planes.unbind(dim=1)
+    turned = torch.stack([-imag, real], dim=1)
+    axes = _principal_axes(torch.cat([planes, turned]).flatten(1), encoding.out_features)
+    encoding.weight.copy_(axes.T)
+    decoding.weight.copy_(axes)
+    decoding.bias.zero_()
 
 
 @torch.no_grad()
 def initialise_denoiser(denoiser: nn.Module, noisy: Tensor) -> None:
+    """Make the denoiser return its input, from scaled planes `noisy` [sample, 2, delay, angle]."""
     if isinstance(denoiser, nn.Sequential):
         _pass_through(denoiser)
         _calibrate(denoiser, _few(noisy))
@@ -115,8 +158,12 @@ def initialise_denoiser(denoiser: nn.Module, noisy: Tensor) -> None:
 
 @torch.no_grad()
 def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
-    """`inputs` are what the encoder will see for the first few of `targets`."""
-    encoder, decoder = network.encoder, network.decoder
+    """Start as the KLT of `targets`, or with `keep_decoder` as the inverse of the decoder's dense layer.
+
+    `inputs` are what the encoder will see for the first few of `targets`. Both are planes [sample, 2, delay, angle].
+    """
+    encoder = network.encoder
+    decoder = network.decoder
     if not isinstance(encoder, Encoder):
         return
     _pass_through(encoder.features)
@@ -126,12 +173,7 @@ def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor
     if keep_decoder:
         encoder.dense.weight.copy_(torch.linalg.pinv(decoder.dense.weight, rtol=0.05))
     else:
-        # A quarter turn of phase gives a second, equally likely sample.
-        turned = torch.stack([-targets[:, 1], targets[:, 0]], dim=1)
-        axes = _principal_axes(torch.cat([targets, turned]).flatten(1), encoder.dense.out_features)
-        encoder.dense.weight.copy_(axes.T)
-        decoder.dense.weight.copy_(axes)
-        decoder.dense.bias.zero_()
+        _set_to_klt(encoder.dense, decoder.dense, targets)
     features = encoder.features(_few(inputs)).flatten(1)
     encoder.dense.bias.copy_(-encoder.dense.weight @ features.mean(dim=0))
     if not keep_decoder and isinstance(decoder.refine, nn.Sequential):
@@ -143,13 +185,16 @@ def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor
 
 @torch.no_grad()
 def shorten_codeword(encoder: Encoder, decoder: Decoder, codewords: Tensor, size: int) -> None:
-    """Keep the `size` directions of `codewords` that matter most to the decoder."""
+    """Keep the `size` directions of `codewords` [sample, old size] that matter most to the decoder."""
     mean = codewords.mean(dim=0)
     axes = _principal_axes((codewords - mean) @ decoder.dense.weight.T, size)
-    projection, old_encoder, old_decoder = axes.T @ decoder.dense.weight, encoder.dense, decoder.dense
+    old_encoder = encoder.dense
+    old_decoder = decoder.dense
+    projection = axes.T @ old_decoder.weight
     # Equal norms on the two sides suit one learning rate.
     balance = ((projection @ old_encoder.weight).norm() / axes.norm()).sqrt()
-    encoder.dense, decoder.dense = nn.Linear(len(axes), size), nn.Linear(size, len(axes))
+    encoder.dense = nn.Linear(len(axes), size)
+    decoder.dense = nn.Linear(size, len(axes))
     encoder.dense.weight.copy_(projection @ old_encoder.weight / balance)
     encoder.dense.bias.copy_(projection @ (old_encoder.bias - mean) / balance)
     decoder.dense.weight.copy_(axes * balance)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,8 @@ CHUNK_ENTRIES = 256 * 32 * 32
 CHECKPOINT_SECONDS = 10.0
 OVERHEAD = 1 / 30  # the share of the time that validation may take, and checkpoints too
 MAX_VALIDATIONS = 200  # of a stage, apart from those that end an epoch
-DIVERGED_DB = 6.0
+DIVERGED_DB = 6.0  # how far above its best a stage may end
+RESUME_HINT = "saved a checkpoint: add --resume to the same command to go on"
 
 log = logging.getLogger("ancinet")
 
@@ -40,7 +41,10 @@ class Budget:
     samples: int | None = None
 
     def progress(self, state: RunState) -> float:
-        return state.seconds / self.seconds if self.seconds else state.samples / (self.samples or 1)
+        """The share of the budget that is spent."""
+        if self.seconds:
+            return state.seconds / self.seconds
+        return state.samples / (self.samples or 1)
 
 
 @dataclass(frozen=True)
@@ -55,38 +59,58 @@ class Progress:
 
 @dataclass(frozen=True)
 class Batch:
+    """Scaled samples: complex channels [sample, delay, angle], or codewords [sample, size] as a teacher's targets."""
+
     inputs: np.ndarray
     targets: np.ndarray
+    target_noise: Tensor  # [sample]: the energy of the noise in each target
+
+
+class _StepRecord(NamedTuple):
+    """What a step leaves for the training NMSE, each [sample]."""
+
+    errors: Tensor
+    energies: Tensor
     target_noise: Tensor
 
 
 def as_tensor(values: np.ndarray) -> Tensor:
+    """Channels [sample, delay, angle] as planes [sample, 2, delay, angle], and codewords as they are."""
     return to_planes(values) if values.dtype.kind == "c" else torch.from_numpy(values)
 
 
 def prepare(pairs: Pairs, stage: Stage | None = None) -> Batch:
     """Scale pairs as the codec will, and pass them through the stage's frozen parts."""
     scales = scaling.peak_scales(pairs.noisy)
-    inputs, targets = scaling.divide(pairs.noisy, scales), scaling.divide(pairs.target, scales)
-    noise = torch.from_numpy(pairs.target_noise / np.where(scales > 0, scales, 1).astype(np.float64) ** 2).float()
+    inputs = scaling.divide(pairs.noisy, scales)
+    targets = scaling.divide(pairs.target, scales)
+    squared_scales = np.where(scales > 0, scales, 1).astype(np.float64) ** 2
+    noise = torch.from_numpy(pairs.target_noise / squared_scales).float()
     if stage and stage.teacher:
-        targets, noise = stage.teacher(inputs), 0 * noise
-    return Batch(stage.front(inputs) if stage and stage.front else inputs, targets, noise)
+        targets = stage.teacher(inputs)
+        noise = torch.zeros_like(noise)
+    if stage and stage.front:
+        inputs = stage.front(inputs)
+    return Batch(inputs, targets, noise)
 
 
 def _nmse_db(errors: Tensor, energies: Tensor, noise: Tensor) -> float:
     """NMSE, or its estimate where the targets hold noise of known energy."""
     live = energies > 0
-    ratios = (errors - noise)[live] / torch.maximum(energies - noise, 0.05 * energies)[live]
-    return round(10 * math.log10(ratios.mean().nan_to_num(1e9, 1e9).clamp(1e-9, 1e9)), 3)
+    signal_energies = torch.maximum(energies - noise, 0.05 * energies)
+    ratios = (errors - noise)[live] / signal_energies[live]
+    nmse = ratios.mean().nan_to_num(nan=1e9, posinf=1e9).clamp(1e-9, 1e9)
+    return round(10 * math.log10(nmse), 3)
 
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM, so that the run stops between two steps."""
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    before = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        for number in signal.SIGINT, signal.SIGTERM:
+            before[number] = signal.signal(number, lambda number, _: received.append(number))
     try:
         yield received
     finally:
@@ -108,93 +132,140 @@ class Trainer:
     options: dict[str, Any]
     on_progress: Callable[[Progress], None] | None
 
+    _validation_seconds = 0.5  # what the last validation took
+
     def run(self, stage: Stage, budget: Budget, later_stages: float) -> None:
         """Train, and leave the stage's module at its best. `later_stages` is their length over this one's."""
-        state, validation = self.state, prepare(self.validation, stage)
+        validation = prepare(self.validation, stage)
         output_scale = float(as_tensor(validation.targets).std())
         stepper = Stepper(stage, self.data.recipe, self.device, self.data.shape, output_scale)
         stepper.restore(under("optimiser", self.resumed))
-        self._best, self.resumed = under("best", self.resumed), {}
-        self._recent: list[tuple[Tensor, ...]] = []
+        self._best = under("best", self.resumed)
+        self.resumed = {}  # it belongs to this stage alone
+        self._recent: list[_StepRecord] = []
         with one_torch_thread() if stepper.is_sharded else nullcontext(), _deferred_signals() as signals:
-            if state.best_loss is None:
+            if self.state.best_loss is None:
                 self._validate(stage, validation)
             finished = self._steps(stepper, budget, validation, later_stages, signals)
+        self._end_stage(stage, finished)
+
+    def _end_stage(self, stage: Stage, finished: bool) -> None:
+        state = self.state
         scores = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == stage.name]
         if not finished or scores[-1] > min(scores) + DIVERGED_DB:
             state.diverged = True
             log.warning(f"the {stage.name} stage diverged: keeping its best model, at {min(scores):.2f} dB")
         stage.module.load_state_dict(self._best)
-        state.stage, state.samples, state.seconds, state.best_loss = state.stage + 1, 0, 0.0, None
+        state.stage += 1
+        state.samples = 0
+        state.seconds = 0.0
+        state.best_loss = None
 
     def _steps(
         self, stepper: Stepper, budget: Budget, validation: Batch, later_stages: float, signals: list[int]
     ) -> bool:
-        state, stage, stride = self.state, stepper.stage, stepper.batch * ranks.world_size()
-        # The clock skips the first step, which may compile kernels.
-        began, validation_due, checkpoint_due = None, 0.0, state.seconds + CHECKPOINT_SECONDS / 2
-        for inputs, targets, noise in self._batches(stage, stepper.batch):
+        """Step until the budget is spent. Return False if the gradients stopped being finite first."""
+        state = self.state
+        stage = stepper.stage
+        step_samples = stepper.batch * ranks.world_size()
+        began = None
+        checkpoint_due = state.seconds + CHECKPOINT_SECONDS / 2
+        for inputs, targets, target_noise in self._batches(stage, stepper.batch):
             result = stepper.step(inputs, targets, budget.progress(state))
             if result is None:
                 return False
-            self._recent.append((*result, noise))
-            began = began or time.monotonic() - state.seconds
+            self._recent.append(_StepRecord(result.errors, result.energies, target_noise))
+            if began is None:  # the clock skips the first step, which may compile kernels
+                began = time.monotonic() - state.seconds
+                validation_due = state.seconds + self._validation_seconds / OVERHEAD
             state.seconds, stopping = ranks.agree(time.monotonic() - began, len(signals))
-            state.samples, state.drawn = state.samples + stride, state.drawn + stride
+            state.samples += step_samples
+            state.drawn += step_samples
             done = min(budget.progress(state), 1.0)
-            validation_due = validation_due or state.seconds + self._validation_seconds / OVERHEAD
-            ends_epoch = budget.samples and not self.data.is_endless and state.samples % self.data.count < stride
-            if done == 1 or ends_epoch or state.seconds >= validation_due:
+
+            if done == 1 or self._ends_epoch(budget, step_samples) or state.seconds >= validation_due:
                 self._validate(stage, validation)
-                pause = max(self._validation_seconds / OVERHEAD, state.seconds / max(done, 0.01) / MAX_VALIDATIONS)
-                validation_due = state.seconds + pause
-            if self.on_progress:
-                left = state.seconds / max(done, 1e-9) * (1 - done + later_stages)
-                self.on_progress(Progress(stage.name, done, left, state.history[-1]["validation_nmse_db"]))
-            if stopping or (done < 1 and state.seconds >= checkpoint_due):
-                checkpoint_due = state.seconds + max(CHECKPOINT_SECONDS, self._save(stepper) / OVERHEAD)
+                validation_due = state.seconds + self._validation_pause(done)
+            self._report(stage, done, later_stages)
             if stopping:
-                raise KeyboardInterrupt(
-                    self.checkpoint and "saved a checkpoint: add --resume to the same command to go on"
-                )
+                self._save(stepper)
+                raise KeyboardInterrupt(RESUME_HINT if self.checkpoint else None)
             if done == 1:
                 break
+            if state.seconds >= checkpoint_due:
+                saving_seconds = self._save(stepper)
+                checkpoint_due = state.seconds + max(CHECKPOINT_SECONDS, saving_seconds / OVERHEAD)
         return True
 
-    def _batches(self, stage: Stage, batch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        size = batch * max(1, CHUNK_ENTRIES // (batch * math.prod(self.data.shape)))
-        stride = size * ranks.world_size()
-        while True:
-            chunk, offset = divmod(self.state.drawn, stride)
-            start = chunk * stride + ranks.rank() * size
-            prepared = prepare(self.data.pairs(start, start + size), stage)
-            inputs, targets = as_tensor(prepared.inputs), as_tensor(prepared.targets)
-            for at in range(offset // ranks.world_size() // batch * batch, size, batch):
-                yield inputs[at : at + batch], targets[at : at + batch], prepared.target_noise[at : at + batch]
+    def _ends_epoch(self, budget: Budget, step_samples: int) -> bool:
+        if not budget.samples or self.data.is_endless:
+            return False
+        return self.state.samples % self.data.count < step_samples
 
-    _validation_seconds = 0.5
+    def _validation_pause(self, done: float) -> float:
+        """The seconds until the next validation."""
+        stage_seconds = self.state.seconds / max(done, 0.01)
+        return max(self._validation_seconds / OVERHEAD, stage_seconds / MAX_VALIDATIONS)
+
+    def _report(self, stage: Stage, done: float, later_stages: float) -> None:
+        if self.on_progress:
+            stage_seconds = self.state.seconds / max(done, 1e-9)
+            seconds_left = stage_seconds * (1 - done + later_stages)
+            self.on_progress(Progress(stage.name, done, seconds_left, self.state.history[-1]["validation_nmse_db"]))
+
+    def _batches(self, stage: Stage, batch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Endless inputs, targets and target noise. Each process prepares its own part of a chunk at a time."""
+        batches_in_part = max(1, CHUNK_ENTRIES // (batch * math.prod(self.data.shape)))
+        part_samples = batch * batches_in_part
+        chunk_samples = part_samples * ranks.world_size()
+        while True:
+            chunk, drawn_of_chunk = divmod(self.state.drawn, chunk_samples)
+            start = chunk * chunk_samples + ranks.rank() * part_samples
+            prepared = prepare(self.data.pairs(start, start + part_samples), stage)
+            inputs = as_tensor(prepared.inputs)
+            targets = as_tensor(prepared.targets)
+            # A resumed run, or a later stage, starts inside a chunk.
+            batches_done = drawn_of_chunk // ranks.world_size() // batch
+            for index in range(batches_done, batches_in_part):
+                span = slice(index * batch, (index + 1) * batch)
+                yield inputs[span], targets[span], prepared.target_noise[span]
 
     def _validate(self, stage: Stage, batch: Batch) -> None:
-        state, runner = self.state, Runner(stage.module, self.data.shape)
+        """Score the stage's module, keep its weights if they are the best yet, and add to the history."""
+        state = self.state
+        runner = Runner(stage.module, self.data.shape)
         runner(batch.inputs[:1])  # compiles, outside the timing
-        began, targets = time.monotonic(), as_tensor(batch.targets)
+        began = time.monotonic()
+        targets = as_tensor(batch.targets)
         errors, energies = errors_and_energies(as_tensor(runner(batch.inputs)), targets)
         loss = float(objective(errors, energies, stage.order, self.data.recipe, targets[0].numel()).nan_to_num(1e30))
         loss, self._validation_seconds = ranks.agree(loss, time.monotonic() - began)
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss
             self._best = {name: tensor.clone() for name, tensor in stage.module.state_dict().items()}
-        training = _nmse_db(*map(torch.cat, zip(*self._recent, strict=True))) if self._recent else None
+        state.history.append(
+            {
+                "stage": stage.name,
+                "samples": state.samples,
+                "epoch": round(state.samples / self.data.count, 4),
+                "seconds": round(state.seconds, 1),
+                "training_nmse_db": self._recent_nmse_db(),
+                "validation_nmse_db": _nmse_db(errors, energies, batch.target_noise),
+            }
+        )
         self._recent.clear()
-        place = {
-            "samples": state.samples,
-            "epoch": round(state.samples / self.data.count, 4),
-            "seconds": round(state.seconds, 1),
-        }
-        scores = {"training_nmse_db": training, "validation_nmse_db": _nmse_db(errors, energies, batch.target_noise)}
-        state.history.append({"stage": stage.name, **place, **scores})
+
+    def _recent_nmse_db(self) -> float | None:
+        """Over the steps since the last validation."""
+        if not self._recent:
+            return None
+        errors = torch.cat([step.errors for step in self._recent])
+        energies = torch.cat([step.energies for step in self._recent])
+        noise = torch.cat([step.target_noise for step in self._recent])
+        return _nmse_db(errors, energies, noise)
 
     def _save(self, stepper: Stepper) -> float:
+        """Write a checkpoint, and return the seconds that it took."""
         began = time.monotonic()
         if self.checkpoint and ranks.rank() == 0:
             groups = {"network": self.network.state_dict(), "best": self._best, "optimiser": stepper.state()}

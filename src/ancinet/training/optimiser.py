@@ -31,18 +31,25 @@ class Muon(torch.optim.Optimizer):
             update = kernel.grad.lerp(momentum, MOMENTUM).flatten(1)
             values, vectors = torch.linalg.eigh(update @ update.T)
             gains = (values.clamp(min=0) + DAMPING * values.sum() + 1e-30).rsqrt()
-            kernel.sub_(((vectors * gains) @ vectors.T @ update).view_as(kernel), alpha=group["lr"])
+            orthonormal = (vectors * gains) @ vectors.T @ update
+            kernel.sub_(orthonormal.view_as(kernel), alpha=group["lr"])
 
 
 def make_optimisers(module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float]) -> list[torch.optim.Optimizer]:
     """Optimisers for the trainable parameters. Those in `scaled` take Adam, at that multiple of its rate."""
-    kernels, by_rate = [], dict[float, list[Tensor]]()
-    for parameter in filter(lambda parameter: parameter.requires_grad, module.parameters()):
-        if recipe.muon_rate and parameter.ndim == 4 and len(parameter) > 2 and parameter not in scaled:
+    kernels = []
+    by_rate: dict[float, list[Tensor]] = {}
+    for parameter in module.parameters():
+        if not parameter.requires_grad:
+            continue
+        is_wide_kernel = parameter.ndim == 4 and len(parameter) > 2
+        if recipe.muon_rate and is_wide_kernel and parameter not in scaled:
             kernels.append(parameter)
         else:
             rate = recipe.dense_rate if parameter.ndim == 2 else recipe.adam_rate
             by_rate.setdefault(rate * scaled.get(parameter, 1.0), []).append(parameter)
     groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
     adam = torch.optim.Adam(groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True)
-    return [adam, Muon(kernels, recipe.muon_rate)] if recipe.muon_rate and kernels else [adam]
+    if recipe.muon_rate and kernels:
+        return [adam, Muon(kernels, recipe.muon_rate)]
+    return [adam]

@@ -9,10 +9,12 @@ from torch import Tensor, distributed, nn
 
 
 def rank() -> int:
+    """This process's place in the team, from 0."""
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
 def world_size() -> int:
+    """How many processes the team has."""
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
@@ -36,7 +38,8 @@ def average(tensors: list[Tensor]) -> None:
     if world_size() > 1:
         flat = nn.utils.parameters_to_vector([tensor.contiguous() for tensor in tensors])
         distributed.all_reduce(flat)
-        for tensor, mean in zip(tensors, (flat / world_size()).split([t.numel() for t in tensors]), strict=True):
+        means = (flat / world_size()).split([tensor.numel() for tensor in tensors])
+        for tensor, mean in zip(tensors, means, strict=True):
             tensor.copy_(mean.view_as(tensor))
 
 

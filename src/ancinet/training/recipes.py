@@ -4,15 +4,21 @@ from dataclasses import dataclass, replace
 
 from ancinet.core.errors import choose
 
+# Shares of a stage.
+WARM_UP = 0.03
+DECAY = 0.8
+
 
 @dataclass(frozen=True)
 class Recipe:
+    """The batch, the peak learning rates and the defaults of one way to train."""
+
     name: str
-    batch: int
+    batch: int  # samples a step, over all processes
     adam_rate: float
-    dense_rate: float
+    dense_rate: float  # Adam's, for the dense layers' weights
     muon_rate: float | None  # for convolution kernels; None gives them to Adam
-    cnr: str  # the default of --cnr
+    cnr: str  # the default of --cnr, in dB
     tuned: bool  # everything else that sets the fast recipe apart; docs/training.md lists it
     epochs: float | None = None  # the default budget of a stage
     samples: int | None = None  # how many of a scenario's channels make a fixed training set; None draws fresh ones
@@ -25,8 +31,12 @@ class Recipe:
         return replace(self, adam_rate=adam_rate, dense_rate=self.dense_rate * factor, muon_rate=muon_rate)
 
     def rate_factor(self, progress: float) -> float:
-        """A short warm-up, then linear decay to zero."""
-        return max(min((progress + 1e-3) / 0.03, 1.0, (1 - progress) / 0.8), 0.0) if self.tuned else 1.0
+        """What multiplies the rates as `progress` goes from 0 to 1: a short warm-up, then linear decay to zero."""
+        if not self.tuned:
+            return 1.0
+        rising = (progress + 1e-3) / WARM_UP
+        falling = (1 - progress) / DECAY
+        return max(min(rising, 1.0, falling), 0.0)
 
 
 FAST = Recipe("fast", batch=32, adam_rate=1e-3, dense_rate=1e-3, muon_rate=0.02, cnr="-5:30", tuned=True)
@@ -49,6 +59,10 @@ TUNED_RATES = {"csinet": 2e-3, "csinet-plus": 2e-3, "crnet": 2e-3}
 
 
 def recipe_for(recipe: str | Recipe, codec: str, learning_rate: float | None) -> Recipe:
+    """The recipe for a codec, at the rate that was asked for or else at the best one known."""
     chosen = recipe if isinstance(recipe, Recipe) else choose(RECIPES, recipe, "recipe")
-    rate = learning_rate or (TUNED_RATES.get(codec) if chosen is FAST else None)
-    return chosen.at_rate(rate) if rate else chosen
+    if learning_rate:
+        return chosen.at_rate(learning_rate)
+    if chosen is FAST and codec in TUNED_RATES:
+        return chosen.at_rate(TUNED_RATES[codec])
+    return chosen

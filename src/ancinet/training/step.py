@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from ancinet.training.optimiser import make_optimisers
 from ancinet.training.recipes import Recipe
 
 SHARD_PIXELS = 32 * 32 * 32  # the most that one thread takes at a time
-MIN_SHARD = 4
+MIN_SHARD = 4  # samples
 
 
 @dataclass(frozen=True)
@@ -35,83 +35,126 @@ class Stage:
     output_parameters: list[Tensor] = field(default_factory=list)
 
 
-def errors_and_energies(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+class SampleErrors(NamedTuple):
+    errors: Tensor  # [sample]: the squared error, summed over a sample
+    energies: Tensor  # [sample]: the target's
+
+
+class _Shard(NamedTuple):
+    """One thread's part of a batch."""
+
+    replica: nn.Module
+    inputs: Tensor
+    targets: Tensor
+
+
+class _ShardResult(NamedTuple):
+    gradients: list[Tensor]  # by the folded parameters
+    errors: Tensor
+    energies: Tensor
+
+
+def errors_and_energies(outputs: Tensor, targets: Tensor) -> SampleErrors:
+    """Compare outputs with their targets, both [sample, ...]."""
     axes = tuple(range(1, targets.ndim))
-    return (outputs.float() - targets).square().sum(axes), targets.square().sum(axes)
+    errors = (outputs.float() - targets).square().sum(axes)
+    return SampleErrors(errors, targets.square().sum(axes))
 
 
 def objective(errors: Tensor, energies: Tensor, order: float, recipe: Recipe, entries: int) -> Tensor:
-    """The loss, from each sample's squared error and energy. All-zero samples count for nothing."""
+    """The loss, from the squared errors and energies [sample] of samples that hold `entries` numbers each.
+
+    An untuned recipe takes the mean squared error. In a tuned one, all-zero samples count for nothing.
+    """
     if not recipe.tuned:
         return errors.mean() / entries
     live = energies > 0
-    powers = (errors / torch.where(live, energies, 1) + 1e-9).pow(order) * live
-    return (powers.sum() / live.sum().clamp(min=1) + 1e-20).log() / order
+    nmse = errors / torch.where(live, energies, 1)
+    powers = torch.where(live, (nmse + 1e-9).pow(order), 0)
+    mean_power = powers.sum() / live.sum().clamp(min=1)
+    return (mean_power + 1e-20).log() / order
 
 
 class Stepper:
     """Takes optimiser steps. On a processor, each thread runs its own shard of the batch through a replica."""
 
     def __init__(self, stage: Stage, recipe: Recipe, device: torch.device, shape: Shape, output_scale: float) -> None:
-        self.stage, self.recipe, self.device = stage, recipe, device
+        """`shape` is a sample's (delay, angle), and `output_scale` the standard deviation of the targets."""
+        self.stage = stage
+        self.recipe = recipe
+        self.device = device
         self.batch = max(recipe.batch // ranks.world_size(), MIN_SHARD)
         self.parameters = [parameter for parameter in stage.module.parameters() if parameter.requires_grad]
         scaled = dict.fromkeys(stage.output_parameters, output_scale) if recipe.tuned else {}
         self.optimisers = make_optimisers(stage.module, recipe, scaled)
         self.rates = [[group["lr"] for group in optimiser.param_groups] for optimiser in self.optimisers]
         self.is_sharded = recipe.tuned and device.type == "cpu"
-        wanted = max(thread_count(), self.batch * shape[0] * shape[1] // SHARD_PIXELS)
-        shards = min(wanted, self.batch // MIN_SHARD) if self.is_sharded else 1
+        shards = 1
+        if self.is_sharded:
+            wanted = max(thread_count(), self.batch * shape[0] * shape[1] // SHARD_PIXELS)
+            shards = min(wanted, self.batch // MIN_SHARD)
         kernels = uses_kernels(device, shape)
         self.replicas = Replicas(stage.module, shards, kernels, fixed_statistics=recipe.tuned)
         self.reduced_precision = recipe.tuned and not kernels and _has_bfloat16(device)
 
-    def step(self, inputs: Tensor, targets: Tensor, progress: float) -> tuple[Tensor, Tensor] | None:
-        """Learn from one batch. Return each sample's squared error and energy, or None if it has diverged."""
-        modules = self.replicas.modules
-        shards = list(zip(modules, inputs.tensor_split(len(modules)), targets.tensor_split(len(modules)), strict=True))
+    def step(self, inputs: Tensor, targets: Tensor, progress: float) -> SampleErrors | None:
+        """Learn from a batch [sample, ...], `progress` (0 to 1) into the stage. Return None if it has diverged."""
+        replicas = self.replicas.modules
+        shards = list(map(_Shard, replicas, inputs.tensor_split(len(replicas)), targets.tensor_split(len(replicas))))
         with torch.enable_grad():
             folded = self.replicas.fold()
-        gradients, errors, energies = zip(*thread_map(partial(self._gradients, folded), shards), strict=True)
-        for other in gradients[1:]:
-            torch._foreach_add_(gradients[0], other)
-        unfolded = torch.autograd.grad(folded, self.parameters, gradients[0], materialize_grads=True)
-        total = [gradient.contiguous() for gradient in unfolded]
-        ranks.average(total)
-        if not torch.stack(torch._foreach_norm(total)).sum().isfinite():
+        results = thread_map(partial(self._run_shard, folded), shards)
+        gradients = self._total_gradients(folded, results)
+        if not torch.stack(torch._foreach_norm(gradients)).sum().isfinite():
             return None
-        for parameter, gradient in zip(self.parameters, total, strict=True):
+        self._update(gradients, progress)
+        errors = torch.cat([result.errors for result in results])
+        energies = torch.cat([result.energies for result in results])
+        return SampleErrors(errors.cpu(), energies.cpu())
+
+    def _run_shard(self, folded: list[Tensor], shard: _Shard) -> _ShardResult:
+        with torch.enable_grad():
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced_precision):
+                outputs = shard.replica(shard.inputs.to(self.device))
+            errors, energies = errors_and_energies(outputs, shard.targets.to(self.device))
+            loss = objective(errors, energies, self.stage.order, self.recipe, shard.targets[0].numel())
+            gradients = torch.autograd.grad(loss / len(self.replicas.modules), folded, materialize_grads=True)
+        return _ShardResult([gradient.contiguous() for gradient in gradients], errors.detach(), energies)
+
+    def _total_gradients(self, folded: list[Tensor], results: list[_ShardResult]) -> list[Tensor]:
+        """Sum over the shards, go back through the folding, and average over the processes."""
+        summed = results[0].gradients
+        for result in results[1:]:
+            torch._foreach_add_(summed, result.gradients)
+        unfolded = torch.autograd.grad(folded, self.parameters, summed, materialize_grads=True)
+        gradients = [gradient.contiguous() for gradient in unfolded]
+        ranks.average(gradients)
+        return gradients
+
+    def _update(self, gradients: list[Tensor], progress: float) -> None:
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
         for optimiser, rates in zip(self.optimisers, self.rates, strict=True):
             for group, rate in zip(optimiser.param_groups, rates, strict=True):
                 group["lr"] = rate * self.recipe.rate_factor(progress)
             optimiser.step()
-        return torch.cat(errors).cpu(), torch.cat(energies).cpu()
-
-    def _gradients(self, folded: list[Tensor], shard: tuple[nn.Module, Tensor, Tensor]) -> tuple[Any, Tensor, Tensor]:
-        replica, inputs, targets = shard
-        with torch.enable_grad():
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced_precision):
-                outputs = replica(inputs.to(self.device))
-            errors, energies = errors_and_energies(outputs, targets.to(self.device))
-            loss = objective(errors, energies, self.stage.order, self.recipe, targets[0].numel())
-            gradients = torch.autograd.grad(loss / len(self.replicas.modules), folded, materialize_grads=True)
-        return [gradient.contiguous() for gradient in gradients], errors.detach(), energies
 
     def state(self) -> dict[str, Tensor]:
-        states = (optimiser.state_dict()["state"] for optimiser in self.optimisers)
-        return {
-            f"{i}.{j}.{name}": t
-            for i, state in enumerate(states)
-            for j, held in state.items()
-            for name, t in held.items()
-        }
+        """What the optimisers remember, under keys such as "0.3.exp_avg": the optimiser, the parameter and a name."""
+        tensors = {}
+        for index, optimiser in enumerate(self.optimisers):
+            for parameter, held in optimiser.state_dict()["state"].items():
+                for name, tensor in held.items():
+                    tensors[f"{index}.{parameter}.{name}"] = tensor
+        return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Take up what `state` returned."""
         saved = [optimiser.state_dict() for optimiser in self.optimisers]
         for key, tensor in tensors.items():
             index, parameter, name = key.split(".")
-            saved[int(index)]["state"].setdefault(int(parameter), {})[name] = tensor
+            held = saved[int(index)]["state"].setdefault(int(parameter), {})
+            held[name] = tensor
         for optimiser, state in zip(self.optimisers, saved, strict=True):
             optimiser.load_state_dict(state)
 

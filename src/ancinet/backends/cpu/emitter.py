@@ -199,7 +199,7 @@ class Emitter:
         return minus_j, plus_j
 
     def dft(self, read: Read, write: Write, size: int, sign: int) -> None:
-        """An unscaled DFT, with `sign` in its exponent. Values are read late and written early, so that few are live."""
+        """An unscaled DFT with `sign` in its exponent. It reads late and writes early, so that few values are live."""
         if size in _DFT_FACTORS:
             self._split_dft(read, write, size, sign)
             return
@@ -261,7 +261,7 @@ def step(emit: Callable[..., None]) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
         arguments = []
         for kind, value in zip(signature.args, values, strict=True):
-            if isinstance(kind, types.BaseNamedTuple):
+            if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
                 value = kind.instance_class(*cgutils.unpack_tuple(builder, value))
             arguments.append(value)
         emit(Emitter(builder), *arguments)
