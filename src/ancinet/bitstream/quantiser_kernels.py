@@ -1,4 +1,9 @@
-"""The payload of a quantised codeword: scale, class, step, then one entropy-coded integer a coordinate."""
+"""The payload of a quantised codeword: scale, class, step, then one entropy-coded level a coordinate.
+
+A level is coded as the bucket of its magnitude, then the magnitude's low bits and its sign, which are uniform.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,12 +11,22 @@ from ancinet.bitstream import range_coder as rc
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import inner, kernel
 
-STEPS = 256
+STEPS = np.int64(256)
 STEPS_PER_OCTAVE = 16
 STEPS_PER_TABLE = 4
 LARGEST_STEP = 16.0  # over the widest coordinate's spread. Step 0 then codes nothing, so it always fits
 NARROWEST = -4 * STEPS_PER_OCTAVE  # the spread of table 0, in steps of the grid
-RATE_WEIGHT = 0.13  # squared steps of error that one bit is worth
+LAGRANGE_MULTIPLIER = 0.13  # the squared steps of error that one bit is worth
+
+SCALE, CLASS, STEP = range(3)  # the fields of a header
+
+
+class Model(NamedTuple):
+    """What both ends need to parse a payload."""
+
+    scales: int  # how many codes of scale there are
+    spreads: np.ndarray  # integers [class, coordinate], on the grid of the steps
+    tables: np.ndarray  # cumulative counts [spread over step, bucket]
 
 
 @inner
@@ -20,14 +35,18 @@ def step_size(step: int) -> float:
 
 
 @inner
-def _table(spread: int, step: int, tables: int) -> int:
-    """Spreads are in steps of the grid above the largest step, so their ratio to a step is an integer sum."""
-    return min(max((spread + step - NARROWEST + STEPS_PER_TABLE // 2) // STEPS_PER_TABLE, 0), tables - 1)
+def low_bits(bucket: int) -> int:
+    """The bits that tell a bucket's magnitudes apart. Those below 8 have a bucket each; then an octave has four."""
+    return np.maximum(bucket // 4 - 1, 0)
+
+
+@inner
+def least_magnitude(bucket: int, low_bits: int) -> int:
+    return (bucket - 4 * low_bits) << low_bits
 
 
 @inner
 def _bucket(magnitude: int) -> int:
-    """Magnitudes below 8 have a bucket each; above that an octave has four."""
     shift = 0
     while magnitude >> shift >= 8:
         shift += 1
@@ -35,71 +54,93 @@ def _bucket(magnitude: int) -> int:
 
 
 @inner
-def _syntax(
-    coder: Coder, header: np.ndarray, levels: np.ndarray, scales: int, spreads: np.ndarray, tables: np.ndarray
-) -> None:
-    header[0] = rc.uniform(coder, header[0], scales)
-    header[1] = rc.uniform(coder, header[1], len(spreads))
-    header[2] = rc.uniform(coder, header[2], STEPS)
+def _table(spread: int, step: int, tables: int) -> int:
+    """Spreads are in steps of the grid above the largest step, so their ratio to a step is an integer sum."""
+    nearest = (spread + step - NARROWEST + STEPS_PER_TABLE // 2) // STEPS_PER_TABLE
+    return min(max(nearest, 0), tables - 1)
+
+
+@inner
+def _code_level(coder: Coder, level: int, table: np.ndarray) -> int:
+    bucket = rc.symbol(coder, _bucket(abs(level)), table)
+    if bucket == 0:
+        return 0
+    bits = low_bits(bucket)
+    low_part = abs(level) & ((1 << bits) - 1)
+    sign = 1 if level < 0 else 0
+    rest = rc.uniform(coder, 2 * low_part + sign, 2 << bits)
+    magnitude = least_magnitude(bucket, bits) + rest // 2
+    return -magnitude if rest % 2 else magnitude
+
+
+@inner
+def _code_payload(coder: Coder, model: Model, header: np.ndarray, levels: np.ndarray) -> None:
+    header[SCALE] = rc.uniform(coder, header[SCALE], model.scales)
+    header[CLASS] = rc.uniform(coder, header[CLASS], len(model.spreads))
+    header[STEP] = rc.uniform(coder, header[STEP], STEPS)
     for index in range(len(levels)):
-        level, table = levels[index], _table(spreads[header[1], index], header[2], len(tables))
-        if table == 0:
+        table = _table(model.spreads[header[CLASS], index], header[STEP], len(model.tables))
+        if table == 0:  # the spread is so far below the step that nothing is sent
             levels[index] = 0
-            continue
-        bucket = rc.symbol(coder, _bucket(abs(level)), tables[table])
-        if bucket:
-            shift = max(bucket // 4 - 1, 0)
-            rest = rc.uniform(coder, 2 * (abs(level) & ((1 << shift) - 1)) + (level < 0), 2 << shift)
-            magnitude = ((bucket - 4 * shift) << shift) + rest // 2
-            levels[index] = -magnitude if rest % 2 else magnitude
         else:
-            levels[index] = 0
+            levels[index] = _code_level(coder, levels[index], model.tables[table])
 
 
 @inner
 def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarray, levels: np.ndarray) -> float:
-    """Round each value to the level with the least error plus weighted length, and return the total length."""
-    per_step, largest, total = 1 / step_size(step), (8 << (lengths.shape[1] // 4 - 2)) - 1, 0.0
+    """Round each value to the level with the least error plus weighted length, and return the total bits."""
+    per_step = 1 / step_size(step)
+    buckets = lengths.shape[1]
+    largest = least_magnitude(buckets, low_bits(buckets)) - 1
+    total = 0.0
     for index in range(len(values)):
-        table, magnitude = _table(spreads[index], step, len(lengths)), min(abs(values[index]) * per_step, largest - 1)
-        level = int(magnitude) if table else 0
-        if table:
-            below, above = lengths[table, _bucket(level)], lengths[table, _bucket(level + 1)]
-            up = 2 * (magnitude - level) - 1 > RATE_WEIGHT * (above - below)
-            level, total = level + up, total + (above if up else below)
+        table = _table(spreads[index], step, len(lengths))
+        if table == 0:
+            levels[index] = 0
+            continue
+        magnitude = min(abs(values[index]) * per_step, largest - 1)
+        level = int(magnitude)
+        bits_below = lengths[table, _bucket(level)]
+        bits_above = lengths[table, _bucket(level + 1)]
+        error_saved = 2 * (magnitude - level) - 1
+        rounds_up = error_saved > LAGRANGE_MULTIPLIER * (bits_above - bits_below)
+        total += bits_above if rounds_up else bits_below
+        level += 1 if rounds_up else 0
         levels[index] = -level if values[index] < 0 else level
     return total
 
 
 @kernel
 def pack(
-    values: np.ndarray,
-    headers: np.ndarray,
-    sizes: tuple[int, int],
-    model: tuple[np.ndarray, ...],
-    lengths: np.ndarray,
-    out: np.ndarray,
+    model: Model, lengths: np.ndarray, values: np.ndarray, headers: np.ndarray, bits: int, payloads: np.ndarray
 ) -> None:
-    """Write each row of `values` at the finest step that fits. `sizes` is the budget and the number of scales."""
-    (bits, scales), (spreads, tables) = sizes, model
-    room = bits - np.log2(scales * len(spreads) * STEPS) - 1e-3
+    """Write each row of `values` [sample, coordinate] at the finest step that fits in `bits`.
+
+    `lengths` are the bits of a level, [table, bucket]. `headers` [sample, field] come with their scales and classes.
+    """
+    room = bits - np.log2(model.scales * len(model.spreads) * STEPS) - 1e-3
     levels = np.empty(values.shape[1], np.int64)
     for sample in range(len(values)):
-        header, step, too_fine = headers[sample], 0, STEPS
-        while too_fine - step > 1:
-            middle = (step + too_fine) // 2
-            fits = _round(values[sample], middle, spreads[header[1]], lengths, levels) <= room
-            step, too_fine = (middle, too_fine) if fits else (step, middle)
-        _round(values[sample], step, spreads[header[1]], lengths, levels)
-        header[2] = step
-        coder = rc.start(rc.WRITE, out[sample])
-        _syntax(coder, header, levels, scales, spreads, tables)
+        header = headers[sample]
+        spreads = model.spreads[header[CLASS]]
+        # Bisect between a step that fits the budget and one that overflows it.
+        fitting = np.int64(0)
+        too_fine = STEPS
+        while too_fine - fitting > 1:
+            middle = (fitting + too_fine) // 2
+            if _round(values[sample], middle, spreads, lengths, levels) <= room:
+                fitting = middle
+            else:
+                too_fine = middle
+        _round(values[sample], fitting, spreads, lengths, levels)
+        header[STEP] = fitting
+        coder = rc.start(rc.WRITE, payloads[sample])
+        _code_payload(coder, model, header, levels)
         rc.finish(coder, bits)
 
 
 @kernel
-def unpack(
-    payloads: np.ndarray, scales: int, model: tuple[np.ndarray, ...], headers: np.ndarray, levels: np.ndarray
-) -> None:
+def unpack(model: Model, payloads: np.ndarray, headers: np.ndarray, levels: np.ndarray) -> None:
+    """Fill `headers` [sample, field] and `levels` [sample, coordinate]."""
     for sample in range(len(payloads)):
-        _syntax(rc.start(rc.READ, payloads[sample]), headers[sample], levels[sample], scales, model[0], model[1])
+        _code_payload(rc.start(rc.READ, payloads[sample]), model, headers[sample], levels[sample])

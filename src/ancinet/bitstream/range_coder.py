@@ -6,79 +6,124 @@ and it ends on a bit, where library coders end on a 32-bit word.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ancinet.core.jit import allocating, inner
+from ancinet.core.jit import ONE, ZERO, allocating, inlined, inner
 
 MEASURE, WRITE, READ = np.arange(3)  # not literals, each of which would compile its own copy
 TABLE_TOTAL = 2**16  # the largest sum of a table's counts that `cumulative` gives, apart from its floor of 1 each
 
 _MODE, _LOW, _RANGE, _SHIFTED = range(4)
-_WINDOW = 56
-Coder = tuple[np.ndarray, np.ndarray]  # the state and the payload's bytes
+_WINDOW = 56  # bits of the interval that are held at a time
+
+
+class Coder(NamedTuple):
+    state: np.ndarray  # the mode, the interval's low end and its range, and how many bytes have left the window
+    payload: np.ndarray  # uint8 [byte]
+
+
+class Mark(NamedTuple):
+    """A point in a message that is being measured."""
+
+    range: int
+    shifted: int
 
 
 def cumulative(weights: np.ndarray) -> np.ndarray:
-    """Tables for `symbol` from weights along the last axis. No symbol is impossible."""
-    counts = 1 + np.floor(weights / weights.sum(axis=-1, keepdims=True) * TABLE_TOTAL).astype(np.int32)
+    """Tables for `symbol`, int32 [..., symbol + 1], from weights [..., symbol]. No symbol is impossible."""
+    shares = weights / weights.sum(axis=-1, keepdims=True)
+    counts = 1 + np.floor(shares * TABLE_TOTAL).astype(np.int32)
     return np.concatenate([np.zeros_like(counts[..., :1]), counts.cumsum(axis=-1, dtype=np.int32)], axis=-1)
 
 
 def is_table(tables: np.ndarray) -> bool:
-    """Whether `tables` is safe to code with."""
-    rising = tables.dtype == np.int32 and bool((np.diff(tables.astype(np.int64)) > 0).all())
-    return rising and not tables[..., 0].any()
+    """Whether `tables` [..., symbol + 1] is safe to code with."""
+    if tables.dtype != np.int32 or tables[..., 0].any():
+        return False
+    return bool((np.diff(tables.astype(np.int64)) > 0).all())
 
 
 @allocating
 def start(mode: int, payload: np.ndarray) -> Coder:
+    """A coder at the start of `payload`, uint8 [byte]. Writing clears it; measuring leaves it alone."""
     state = np.empty(4, np.int64)
-    state[_MODE], state[_LOW], state[_RANGE], state[_SHIFTED] = mode, 0, 1 << _WINDOW, 0
+    state[_MODE] = mode
+    state[_LOW] = 0
+    state[_RANGE] = 1 << _WINDOW
+    state[_SHIFTED] = 0
     if mode == READ:
         for index in range(_WINDOW // 8):
-            state[_LOW] = state[_LOW] << 8 | (payload[index] if index < len(payload) else 0)
+            _shift_in(state, payload, index)
     elif mode == WRITE:
         for index in range(len(payload)):
             payload[index] = 0
-    return state, payload
+    return Coder(state, payload)
 
 
 @inner
 def is_reading(coder: Coder) -> bool:
-    return coder[0][_MODE] == READ
+    return coder.state[_MODE] == READ
+
+
+@inner
+def mark(coder: Coder) -> Mark:
+    """Where a measuring coder is, for `rewind`."""
+    return Mark(coder.state[_RANGE], coder.state[_SHIFTED])
+
+
+@inner
+def rewind(coder: Coder, to: Mark) -> None:
+    """Forget what was measured since `to`."""
+    coder.state[_RANGE] = to.range
+    coder.state[_SHIFTED] = to.shifted
 
 
 @inner
 def bits_used(coder: Coder) -> float:
     """The length so far. A message fits a payload if this is no more than the payload's bits."""
-    return 8 * coder[0][_SHIFTED] + _WINDOW - math.log2(coder[0][_RANGE])
+    return 8 * coder.state[_SHIFTED] + _WINDOW - math.log2(coder.state[_RANGE])
 
 
 @inner
 def whole_bits_used(coder: Coder) -> int:
     """`bits_used` rounded up, in integers alone, so that a syntax may depend on it."""
-    bits, width = 8 * coder[0][_SHIFTED], coder[0][_RANGE]
+    bits = 8 * coder.state[_SHIFTED]
+    width = coder.state[_RANGE]
     while width < 1 << _WINDOW:
-        bits, width = bits + 1, width << 1
+        bits += 1
+        width <<= 1
     return bits
+
+
+@inlined
+def _shift_in(state: np.ndarray, payload: np.ndarray, index: int) -> None:
+    """Take byte `index` into the window. Past its end a payload is zeros."""
+    state[_LOW] <<= 8
+    if index < len(payload):
+        state[_LOW] |= payload[index]
 
 
 @inner
 def _shift_out(state: np.ndarray, payload: np.ndarray) -> None:
-    at, value = state[_SHIFTED], state[_LOW] >> (_WINDOW - 8)
+    """Move the window's top byte to the payload."""
+    carry = state[_LOW] >> (_WINDOW - 8)
     state[_LOW] = (state[_LOW] & ((1 << (_WINDOW - 8)) - 1)) << 8
-    while value and at >= 0:  # a carry ripples back
-        if at < len(payload):  # a message that fits has only zeros past the end
-            value += payload[at]
-            payload[at] = value & 255
-        value, at = value >> 8, at - 1
+    index = state[_SHIFTED]
+    while carry and index >= 0:
+        if index < len(payload):  # a message that fits has only zeros past the end
+            carry += payload[index]
+            payload[index] = carry & 255
+        carry >>= 8
+        index -= 1
 
 
 @inner
 def interval(coder: Coder, first: int, width: int, total: int) -> None:
     """Narrow the range to `width` parts of `total`, from part `first`."""
-    state, payload = coder
+    state = coder.state
     part = state[_RANGE] // total
     state[_RANGE] = part * width
     if state[_MODE] == READ:
@@ -88,10 +133,9 @@ def interval(coder: Coder, first: int, width: int, total: int) -> None:
         state[_LOW] += part * first
     while state[_RANGE] <= 1 << (_WINDOW - 8):
         if state[_MODE] == READ:
-            at = state[_SHIFTED] + _WINDOW // 8
-            state[_LOW] = state[_LOW] << 8 | (payload[at] if at < len(payload) else 0)
+            _shift_in(state, coder.payload, state[_SHIFTED] + _WINDOW // 8)
         elif state[_MODE] == WRITE:
-            _shift_out(state, payload)
+            _shift_out(state, coder.payload)
         state[_RANGE] <<= 8
         state[_SHIFTED] += 1
 
@@ -99,7 +143,7 @@ def interval(coder: Coder, first: int, width: int, total: int) -> None:
 @inner
 def peek(coder: Coder, total: int) -> int:
     """When reading: the part of `total` that the next symbol covers."""
-    return min(coder[0][_LOW] // (coder[0][_RANGE] // total), total - 1)
+    return min(coder.state[_LOW] // (coder.state[_RANGE] // total), total - 1)
 
 
 @inner
@@ -107,29 +151,59 @@ def uniform(coder: Coder, value: int, count: int) -> int:
     """Code one of `count` equally likely values, and return it."""
     if is_reading(coder):
         value = peek(coder, count)
-    interval(coder, value, 1, count)
+    interval(coder, value, ONE, count)
     return value
+
+
+def coded_by(count_below: Callable[[Any, int], int]) -> Any:
+    """A compiled `code(coder, value, distribution, values, total)`, which codes one of `values` and returns it.
+
+    `count_below(distribution, value)` is compiled too. It gives the cumulative count, which rises by `total` in all.
+    """
+
+    @inner
+    def code(coder: Coder, value: int, distribution: Any, values: int, total: int) -> int:
+        origin = count_below(distribution, ZERO)
+        if is_reading(coder):
+            # Bisect for the last value whose counts begin at or below the part that the payload points to.
+            part = origin + peek(coder, total)
+            value = ZERO
+            too_high = values
+            while too_high - value > 1:
+                middle = (value + too_high) // 2
+                if count_below(distribution, middle) <= part:
+                    value = middle
+                else:
+                    too_high = middle
+        low = count_below(distribution, value)
+        high = count_below(distribution, value + 1)
+        interval(coder, low - origin, high - low, total)
+        return value
+
+    return code
+
+
+@inner
+def _look_up(table: np.ndarray, value: int) -> np.int64:
+    return np.int64(table[value])
+
+
+_code_by_table = coded_by(_look_up)
 
 
 @inner
 def symbol(coder: Coder, value: int, table: np.ndarray) -> int:
-    """Code `value` with the cumulative counts `table`, and return it."""
-    if is_reading(coder):
-        part, value, above = peek(coder, table[-1]), 0, len(table) - 1
-        while above - value > 1:
-            middle = (value + above) // 2
-            value, above = (middle, above) if table[middle] <= part else (value, middle)
-    interval(coder, table[value], table[value + 1] - table[value], table[-1])
-    return value
+    """Code `value` with the cumulative counts `table` [symbol + 1], and return it."""
+    return _code_by_table(coder, value, table, len(table) - 1, np.int64(table[-1]))
 
 
 @inner
 def finish(coder: Coder, bits: int) -> None:
     """End a message that fits in `bits` bits; every later bit of the payload is zero."""
-    state, payload = coder
+    state = coder.state
     spare = 8 * state[_SHIFTED] + _WINDOW - bits
     if spare > 0:
-        state[_LOW] = -(-state[_LOW] >> spare) << spare
+        state[_LOW] = -(-state[_LOW] >> spare) << spare  # round up to a multiple of 2^spare
     for _ in range(_WINDOW // 8):
-        _shift_out(state, payload)
+        _shift_out(state, coder.payload)
         state[_SHIFTED] += 1

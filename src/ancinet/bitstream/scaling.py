@@ -1,4 +1,7 @@
-"""Per-sample scaling: users give and get channels in their own units."""
+"""Per-sample scaling: users give and get channels in their own units.
+
+Samples are complex64 [sample, row, column], and scales are real [sample], in the samples' units.
+"""
 
 import numpy as np
 
@@ -6,7 +9,10 @@ from ancinet.core.arrays import Channels
 from ancinet.core.errors import AncinetError
 
 HEADROOM = 1.25  # lets a tanh reach a clean peak that lies above the noisy one
-LOWEST_OCTAVE, OCTAVES = -80, 128  # what a payload's scale can express: 8e-25 to 3e14
+
+# What a payload's scale can express: 8e-25 to 3e14.
+LOWEST_OCTAVE = -80
+OCTAVES = 128
 
 
 def peak_scales(noisy: Channels) -> np.ndarray:
@@ -16,14 +22,19 @@ def peak_scales(noisy: Channels) -> np.ndarray:
 
 def divide(samples: Channels, scales: np.ndarray) -> Channels:
     """Each sample over its scale; one with a scale of 0 stays as it is."""
-    parts = np.ascontiguousarray(samples).view(np.float32)
-    return (parts / np.where(scales > 0, scales, 1).astype(np.float32)[:, None, None]).view(np.complex64)
+    divisors = np.where(scales > 0, scales, 1).astype(np.float32)
+    return (_parts(samples) / divisors[:, None, None]).view(np.complex64)
 
 
 def multiply(samples: Channels, scales: np.ndarray) -> Channels:
-    return (np.ascontiguousarray(samples).view(np.float32) * scales.astype(np.float32)[:, None, None]).view(
-        np.complex64
-    )
+    """Each sample times its scale."""
+    factors = scales.astype(np.float32)
+    return (_parts(samples) * factors[:, None, None]).view(np.complex64)
+
+
+def _parts(samples: Channels) -> np.ndarray:
+    """Real and imaginary parts side by side, on which scaling needs no complex arithmetic."""
+    return np.ascontiguousarray(samples).view(np.float32)
 
 
 def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:
@@ -37,4 +48,5 @@ def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:
 
 def scale_values(codes: np.ndarray, bits: int) -> np.ndarray:
     """Undo `scale_codes`."""
-    return np.where(codes > 0, np.exp2(codes * OCTAVES / 2**bits + LOWEST_OCTAVE), 0).astype(np.float32)
+    octaves = codes * OCTAVES / 2**bits + LOWEST_OCTAVE
+    return np.where(codes > 0, np.exp2(octaves), 0).astype(np.float32)

@@ -1,7 +1,7 @@
 """The path codec. For each sample it sends paths or a linear code, whichever comes out closer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,27 +12,14 @@ from ancinet.codecs.linear import KltCodec
 from ancinet.codecs.subspace import principal_components
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors, energies
-from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
-from ancinet.multipath.coder import BATCH, Fitted, PathCoder, most_paths
+from ancinet.multipath.coder import BATCH, Fitted, PathCoder, Paths
 from ancinet.multipath.learning import learn_array, learn_coder
-from ancinet.multipath.priors import read_tables, table_tensors
-from ancinet.multipath.space import AZIMUTH, DELAY, make_space
 
 LINEAR_SIZE = 256
 LEAST_SHARE = 1e-5  # weaker components only blur the quantiser's classes
 PATH_FREEDOM = 2.5  # complex numbers' worth of noise that a path absorbs: its gain, its position and its selection
 TRIAL_BITS, TRIAL_SAMPLES = (64, 256), 256
-
-
-@dataclass(frozen=True)
-class Paths:
-    """One sample's paths. A path on the grid fills the one entry [delay, angle] with its gain, up to a phase."""
-
-    delays: np.ndarray  # in rows
-    angles: np.ndarray  # in columns
-    gains: np.ndarray  # complex, with their phases at the centre of the band and of the array
-    noise_power: float  # in one entry
 
 
 class PathCodec(Codec):
@@ -66,20 +53,13 @@ class PathCodec(Codec):
 
     def paths(self, noisy: Any) -> list[Paths]:
         """The paths fitted to each sample of `noisy`, complex [sample, delay, angle], strongest first."""
-        samples, limit = self.check(noisy), most_paths(self.coder.space, MAX_BITS)
+        samples, limit = self.check(noisy), self.coder.most_paths(MAX_BITS)
 
         def fit(span: slice) -> list[Paths]:
             fitted = self.coder.fit(samples[span], limit)
-            return [self._paths_of(fitted, index) for index in range(len(fitted.counts))]
+            return [self.coder.paths_of(fitted, index) for index in range(len(fitted.counts))]
 
         return [paths for some in thread_map(fit, spans(len(samples), BATCH)) for paths in some]
-
-    def _paths_of(self, fitted: Fitted, index: int) -> Paths:
-        count, norm = fitted.counts[index] * (fitted.norms[index] > 0), fitted.norms[index]
-        positions, gains = (array[index, count - 1, :count] for array in (fitted.fits.positions, fitted.fits.gains))
-        turns, angles = np.divmod(positions[:, AZIMUTH], self.shape[1])
-        gains = (gains[:, 0] + 1j * gains[:, 1]) * norm * (-1) ** (turns * (self.shape[1] - 1))
-        return Paths(positions[:, DELAY].copy(), angles, gains, float(fitted.noises[index] * norm**2))
 
     def _linear_wins(
         self, noisy: Channels, fitted: Fitted, by_paths: Channels, counts: Any, linear: Channels, most: float
@@ -91,7 +71,7 @@ class PathCodec(Codec):
 
     def _denoise(self, noisy: Channels) -> Channels:
         def denoise(noisy: Channels, linear: Channels) -> Channels:
-            fitted = self.coder.fit(noisy, most_paths(self.coder.space, MAX_BITS))
+            fitted = self.coder.fit(noisy, self.coder.most_paths(MAX_BITS))
             by_paths = self.coder.render(fitted)
             return np.where(
                 self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)[:, None, None],
@@ -107,7 +87,7 @@ class PathCodec(Codec):
         flagged = np.pad(np.unpackbits(linear_rows, axis=1, count=bits - flag), ((0, 0), (flag, 0)), constant_values=1)
 
         def encode(noisy: Channels, linear: Channels, linear_rows: np.ndarray) -> np.ndarray:
-            fitted = self.coder.fit(noisy, most_paths(self.coder.space, bits))
+            fitted = self.coder.fit(noisy, self.coder.most_paths(bits))
             payloads, _, counts = self.coder.encode(fitted, bits)
             wins = self._linear_wins(noisy, fitted, self.coder.decode(payloads, bits), counts, linear, bits / 5)
             return np.where(wins[:, None], linear_rows, payloads)
@@ -137,18 +117,10 @@ class PathCodec(Codec):
         return half, half
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        settings = {"subcarriers": self.coder.space.periods[DELAY], "flag_bits": self.coder.flag_bits}
-        tensors = {"antenna_gains": self.coder.antenna_gains.view(np.float32)} | table_tensors(self.coder.tables)
-        return settings, tensors | prefixed("linear", self.linear.state()[1])
+        settings = {"subcarriers": self.coder.subcarriers, "flag_bits": self.coder.flag_bits}
+        return settings, self.coder.tensors() | prefixed("linear", self.linear.state()[1])
 
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
-        period, flag_bits = int(settings["subcarriers"]), int(settings["flag_bits"])
-        if period < shape[0] or not 0 <= flag_bits <= 6:
-            raise AncinetError("the model's settings are not valid")
-        space, gains = (
-            make_space(shape[0], period, shape[1]),
-            tensors["antenna_gains"].view(np.complex64).reshape(shape[1]),
-        )
-        coder = PathCoder(space, read_tables(space, False, tensors), gains, flag_bits)
+        coder = PathCoder.from_tensors(shape, int(settings["subcarriers"]), int(settings["flag_bits"]), tensors)
         return cls(coder, KltCodec.from_state("klt", shape, {}, under("linear", tensors)))

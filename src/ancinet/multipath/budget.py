@@ -1,28 +1,62 @@
-"""Search the number of paths, the step and the worth of a bit for the best records within a budget."""
+"""Search the number of paths, the step and the Lagrange multiplier for the best records within a budget."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import allocating, inner
-from ancinet.multipath import atoms, plans
-from ancinet.multipath.fit import covariance
+from ancinet.multipath import algebra, plans
+from ancinet.multipath.gains import covariance
+from ancinet.multipath.geometry import Space
 from ancinet.multipath.placing import new_basis
-from ancinet.multipath.plans import SIZE
-from ancinet.multipath.rounding import round_paths
-from ancinet.multipath.space import Space
+from ancinet.multipath.plans import Plan
+from ancinet.multipath.pursuit import MAX_PATHS
+from ancinet.multipath.rounding import TradeOff, round_paths
 from ancinet.multipath.syntax import FIELDS, Tables
 
-BIT_WORTH = 0.117  # in squared steps
+BITS_A_PATH = {2: 13, 4: 18}  # by planes: less than paths cost on average, so no more than this allows are fitted
+LAGRANGE_MULTIPLIER = 0.117  # the squared steps of error that one bit is worth
 FINEST = 0.3  # steps below this share of the noise's amplitude would only code noise
-# Once two steps bracket the budget, these are tried with other worths: 1 and 2 are those steps, 0 and 3 the next.
-SLOTS = (1, 2, 1, 0, 2, 3, 0)
 MOST_TRIES = 24
 
-# Step n is 2^(n / grid − octave) of the image's norm: octave, noise power, grid, and the lowest and highest n.
-Steps = tuple[float, float, int, int, int]
+# Two neighbouring steps bracket the budget. They and the next on each side are retried with other multipliers.
+FINER, TOO_FINE, FITTING, COARSER = range(4)
+RETRIES = (TOO_FINE, FITTING, TOO_FINE, FINER, FITTING, COARSER, FINER)
+
+
+class Steps(NamedTuple):
+    """The steps on offer. Step n is 2^(n / per_octave − octave) of the image's norm."""
+
+    octave: float
+    per_octave: int
+    lowest: int
+    highest: int
+
+
+class Search(NamedTuple):
+    """What holds for all the plans of one sample."""
+
+    bits: int  # of the payload, its header included
+    steps: Steps
+    noise: float  # the power in an entry of the image
+    retries: int  # with other Lagrange multipliers
+
+
+class Choice(NamedTuple):
+    energy: float  # that the records explain
+    paths: int
+    step: int
+    step_error: float  # of the first guess at the step, which helps the guess for the next plan
+
+
+def most_paths(space: Space, bits: int) -> int:
+    """How many paths are ever fitted for a budget. It bounds the time that dense input takes."""
+    by_size = math.prod(space.sizes) * space.planes // 6
+    by_bits = 2 + bits // BITS_A_PATH[space.planes]
+    return max(1, min(MAX_PATHS - 1, by_size, by_bits))
 
 
 @inner
@@ -32,22 +66,52 @@ def _bits_an_octave(space: Space) -> float:
 
 
 @inner
-def _predicted_octave(space: Space, total: float, count: int, bits: float) -> float:
+def _predicted_octave(space: Space, log_sizes: float, count: int, bits: float) -> float:
     """Roughly log2 of the step at which `count` paths take `bits`, given the sum of log2 of their sizes."""
-    return min((total - (bits - 8.5 * count) / _bits_an_octave(space)) / count, -0.7)
+    return min((log_sizes - (bits - 8.5 * count) / _bits_an_octave(space)) / count, -0.7)
 
 
 @inner
 def likely_count(space: Space, residuals: np.ndarray, found: int, bits: float, noise: float) -> int:
-    """About how many of the fitted paths are worth their bits."""
-    best, least, total = 1, np.inf, 0.0
+    """About how many of the `found` paths are worth their bits. `residuals` are those of their fit."""
+    best = 1
+    least_error = np.inf
+    log_sizes = 0.0
+    before = 1.0
     for count in range(1, found + 1):
-        total += math.log2(max((residuals[count - 2, 0] if count > 1 else 1.0) - residuals[count - 1, 0], 1e-18)) / 2
-        squared_step = max(4 ** _predicted_octave(space, total, count, bits), FINEST**2 * noise)
-        error = residuals[count - 1, 0] + count * (space.planes + space.axes) * squared_step / 12
-        if error < least:
-            best, least = count, error
+        left = residuals[count - 1]
+        log_sizes += math.log2(max(before - left, 1e-18)) / 2
+        before = left
+        squared_step = max(4 ** _predicted_octave(space, log_sizes, count, bits), FINEST**2 * noise)
+        error = left + count * (space.planes + space.axes) * squared_step / 12
+        if error < least_error:
+            best = count
+            least_error = error
     return best
+
+
+@inner
+def _predicted_step(space: Space, sizes: np.ndarray, steps: Steps, bits: float) -> float:
+    log_sizes = 0.0
+    for path in range(len(sizes)):
+        log_sizes += math.log2(sizes[path] + 1e-9)
+    return (_predicted_octave(space, log_sizes, len(sizes), bits) + steps.octave) * steps.per_octave
+
+
+@inner
+def _lowest_step(search: Search, largest_size: float, rings: int) -> int:
+    """A finer step would code noise, or leave the strongest path beyond the last ring."""
+    steps = search.steps
+    finest = max(FINEST * math.sqrt(search.noise), 1.1 * largest_size / rings, 1e-9)
+    lowest = math.ceil((math.log2(finest) + steps.octave) * steps.per_octave)
+    return min(max(steps.lowest, lowest), steps.highest)
+
+
+@inner
+def _multiplier_change(spare_bits: float, count: int) -> float:
+    """What to add to ln of the Lagrange multiplier, so that about one bit is left over."""
+    size = min(max(abs(spare_bits - 1) / (2 * count), 0.2), 1.0)
+    return math.copysign(size, 1 - spare_bits)
 
 
 @allocating
@@ -56,50 +120,66 @@ def best_rounding(
     space: Space,
     tables: Tables,
     image: np.ndarray,
-    plan: np.ndarray,
-    steps: Steps,
-    sizes: tuple[int, int],
-    lean: np.ndarray,
-    best: np.ndarray,
-) -> tuple[float, int, int]:
-    """Fill `best` with records that follow a `header`. Return the energy gained, their number and the step.
+    plan: Plan,
+    search: Search,
+    step_error: float,
+    best_records: np.ndarray,
+) -> Choice:
+    """Fill `best_records` with the rounding of `plan` that explains the most of `image` and fits after `header`.
 
-    `sizes` are the budget, and how many other worths to try. `lean[0]` carries the error of the first guess at the
-    step from one plan to the next.
+    `header` is a measuring coder, and is left as it came. `step_error` is from the sample's previous plan, or 0.
     """
-    (octave, noise, grid, lowest, highest), (bits, extras), count, total = steps, sizes, len(plan), 0.0
-    paths, coder = np.empty((count + 2, FIELDS), np.int64), rc.start(rc.MEASURE, header[1])
-    waiting, inverse, thrifts = plans.new_waiting(space, plan), covariance(space, image, plan), np.empty(4)
-    basis = new_basis(space, count, image.shape[1])
-    for row in range(count):
-        total += math.log2(plan[row, SIZE] + 1e-9)
-    # A finer step would code noise, or leave the strongest path beyond the last ring.
-    finest = max(FINEST * math.sqrt(noise), 1.1 * plan[0, SIZE] / tables.first_rings[-1], 1e-9)
-    lowest = min(max(lowest, math.ceil((math.log2(finest) + octave) * grid)), highest)
-    predicted = (_predicted_octave(space, total, count, bits - rc.bits_used(header)) + octave) * grid
-    step, too_fine, fitting, extra, chosen = round(predicted + lean[0]), lowest - 1, highest + 1, 0, (-1.0, 0, 0)
+    count = len(plan.sizes)
+    steps = search.steps
+    records = np.empty((count + 2, FIELDS), np.int64)
+    waiting = plans.new_waiting(space, plan)
+    basis = new_basis(space, count)
+    position_covariance = covariance(space, image, plan.positions)
+    log_multipliers = np.empty(4)  # for each retried step, over the usual multiplier
+    after_header = rc.mark(header)
+
+    # Bisect between a step that overflows the budget and one that fits it, then retry the steps around them.
+    lowest = _lowest_step(search, plan.sizes[0], tables.first_rings[-1])
+    too_fine = lowest - 1
+    fitting = steps.highest + 1
+    predicted = _predicted_step(space, plan.sizes, steps, search.bits - rc.bits_used(header))
+    step = round(predicted + step_error)
+    retries = 0
+    best_energy = -1.0
+    best_paths = best_step = 0
     for _ in range(MOST_TRIES):
-        if fitting - too_fine > 1:
-            step, slot, thrift = min(max(step, too_fine + 1), fitting - 1), -1, 0.0
-        elif extra < extras and too_fine >= lowest and fitting <= highest:
-            slot, extra = SLOTS[extra % len(SLOTS)], extra + 1
-            step, thrift = min(max(too_fine - 1 + slot, lowest), highest), thrifts[slot]
+        is_bisecting = fitting - too_fine > 1
+        retried = RETRIES[retries % len(RETRIES)]
+        if is_bisecting:
+            step = min(max(step, too_fine + 1), fitting - 1)
+            multiplier = LAGRANGE_MULTIPLIER
+        elif retries < search.retries and too_fine >= lowest and fitting <= steps.highest:
+            step = min(max(too_fine + retried - TOO_FINE, lowest), steps.highest)
+            multiplier = LAGRANGE_MULTIPLIER * math.exp(log_multipliers[retried])
+            retries += 1
         else:
             break
-        for at in range(4):
-            coder[0][at] = header[0][at]
-        plans.restart(waiting, plan, inverse)
-        knobs = 2 ** (step / grid - octave), BIT_WORTH * math.exp(thrift)
-        gained, kept, spare = round_paths(coder, space, tables, image, plan, waiting, basis, knobs, bits, paths)
-        if gained > chosen[0]:
-            chosen = gained, kept, step
-            atoms.copy_rows(paths, best, kept + 1)
-        change = math.copysign(min(max(abs(spare - 1) / (2 * count), 0.2), 1.0), 1 - spare)
-        if slot >= 0:
-            thrifts[slot] += change
+
+        plans.restart(waiting, plan, position_covariance)
+        trade_off = TradeOff(2 ** (step / steps.per_octave - steps.octave), multiplier)
+        rounded = round_paths(header, space, tables, image, plan, waiting, basis, trade_off, search.bits, records)
+        rc.rewind(header, after_header)
+        if rounded.energy > best_energy:
+            best_energy = rounded.energy
+            best_paths = rounded.paths
+            best_step = step
+            algebra.copy_rows(records, best_records, rounded.paths + 1)
+
+        change = _multiplier_change(rounded.spare_bits, count)
+        if not is_bisecting:
+            log_multipliers[retried] += change
+        elif rounded.spare_bits >= 0:
+            fitting = step
+            log_multipliers[FITTING] = change
+            log_multipliers[COARSER] = 2 * change
         else:
-            too_fine, fitting = (too_fine, step) if spare >= 0 else (step, fitting)
-            thrifts[1 + (spare >= 0)], thrifts[3 * (spare >= 0)] = change, 2 * change
-            step -= round(spare * grid / (1.5 * _bits_an_octave(space) * count))
-    lean[0] = fitting - 0.5 - predicted
-    return chosen
+            too_fine = step
+            log_multipliers[TOO_FINE] = change
+            log_multipliers[FINER] = 2 * change
+        step -= round(rounded.spare_bits * steps.per_octave / (1.5 * _bits_an_octave(space) * count))
+    return Choice(best_energy, best_paths, best_step, fitting - 0.5 - predicted)

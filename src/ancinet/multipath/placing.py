@@ -5,100 +5,133 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.core.jit import allocating, inner
-from ancinet.multipath import atoms, syntax
-from ancinet.multipath.space import AZIMUTH, DELAY, ELEVATION, Space
-from ancinet.multipath.syntax import FINE, KIND, KINDS, PARENT, POSITION, RANKS, RING, Tables
+from ancinet.core.jit import ZERO, allocating, inlined, inner
+from ancinet.multipath import algebra, atoms, syntax
+from ancinet.multipath.atoms import Factors
+from ancinet.multipath.geometry import AZIMUTH, DELAY, MAX_AXES, Space
+from ancinet.multipath.records import position_of
+from ancinet.multipath.syntax import FINE, KIND, KINDS, PARENT, POSITION, RANKS, RING, Cells, Tables
 
-REACH = 2.5  # bins within which an earlier path is tried as a parent
+REACH = 2.5  # bins within which an earlier path is tried as the parent along every axis
+ALIGNED = 0.4  # and within which it is tried along the delay alone, or the angles alone
 CROWDED = 0.75  # a path with less of its norm outside the earlier ones' span is placed by trial
 
 
 class Basis(NamedTuple):
     """The Gram-Schmidt basis of the records so far, and room to work on the next."""
 
-    rows: np.ndarray  # the atoms' factors
-    columns: np.ndarray
-    factor: np.ndarray  # Cholesky
-    coefficients: np.ndarray  # exact, [record, plane]
-    position: np.ndarray  # of the last record
-    line: np.ndarray
-    cells: np.ndarray
-    rounded: np.ndarray
+    factors: Factors
+    cholesky: np.ndarray
+    coefficients: np.ndarray  # before rounding, [record, plane]
+    position: np.ndarray  # of the last record, [axis]
+    line: np.ndarray  # room for the image's rows, summed with an atom's weights
+    trial_position: np.ndarray  # room for a record's position, [axis]
+    rounded: np.ndarray  # room for a record's coefficient, [plane]
+
+
+class Placement(NamedTuple):
+    cost: float  # bits, plus the error in bits' worth
+    position: int  # in units of FINE
 
 
 @allocating
-def new_basis(space: Space, size: int, width: int) -> Basis:
-    rows, columns = atoms.new_factors(space, size + 2)
-    room = np.empty(3), np.empty((1, width), np.float32), np.empty(3, np.int64), np.empty(4)
-    return Basis(rows, columns, np.empty((size, size)), np.empty((size, space.planes)), *room)
+def new_basis(space: Space, size: int) -> Basis:
+    return Basis(
+        factors=atoms.new_factors(space, size + 2),
+        cholesky=np.empty((size, size)),
+        coefficients=np.empty((size, space.planes)),
+        position=np.empty(MAX_AXES),
+        line=np.empty((1, space.planes * space.sizes[AZIMUTH]), np.float32),
+        trial_position=np.empty(MAX_AXES, np.int64),
+        rounded=np.empty(space.planes),
+    )
 
 
 @inner
-def _length(table: np.ndarray, symbol: int, count: int) -> float:
-    return math.log2(table[count] / (table[symbol + 1] - table[symbol]))
+def _symbol_bits(table: np.ndarray, symbol: int, symbols: int) -> float:
+    return math.log2(table[symbols] / (table[symbol + 1] - table[symbol]))
 
 
 @inner
-def _nearest_cell(
-    table: np.ndarray, length: int, cells: int, start: int, wanted: float, weight: float
-) -> tuple[float, int]:
-    """The cheapest of the two cells around `wanted` and the anchor's: bits plus weighted squared error, and place."""
-    exact = (wanted - start) / length % 1.0 * cells
-    below, best, chosen, total = int(exact), np.inf, 0, table[length // syntax.TABLE_UNIT] * syntax.TABLE_UNIT
-    for candidate in below, below + 1, 0 if 2 * below < cells else cells:
-        cell, error = (
-            candidate if candidate < cells else 0,
-            weight * ((exact - candidate) * length / (cells * FINE)) ** 2,
-        )
-        if error >= best:
+def _cheapest_cell(cells: Cells, start: int, wanted: float, error_weight: float) -> Placement:
+    """The cheapest of the two cells around `wanted` and the anchor's. `error_weight` is in bits a squared bin."""
+    exact = (wanted - start) / cells.length % 1.0 * cells.number
+    below = int(exact)
+    at_anchor = 0 if 2 * below < cells.number else cells.number
+    least = np.inf
+    chosen = ZERO
+    for candidate in below, below + 1, at_anchor:
+        error = error_weight * ((exact - candidate) * cells.length / (cells.number * FINE)) ** 2
+        if error >= least:
             continue
-        width = syntax.edge(table, length, cells, cell + 1) - syntax.edge(table, length, cells, cell)
-        cost = math.log2(total / width) + error
-        if cost < best:
-            best, chosen = cost, cell
-    return best, (start + chosen * length // cells) % length
+        cell = candidate if candidate < cells.number else ZERO
+        width = syntax.count_below_cell(cells, cell + 1) - syntax.count_below_cell(cells, cell)
+        cost = math.log2(syntax.total_count(cells) / width) + error
+        if cost < least:
+            least = cost
+            chosen = cell
+    return Placement(least, syntax.cell_position(cells.length, cells.number, start, chosen))
+
+
+@inlined
+def _is_in_reach(space: Space, records: np.ndarray, parent: int, kind: int, wanted: np.ndarray) -> bool:
+    reach = REACH if kind == KINDS - 1 else ALIGNED
+    for axis in range(AZIMUTH + 1):
+        apart = wanted[axis] - space.origins[axis] - records[parent, POSITION + axis] / FINE
+        if syntax.follows_parent(kind, axis) and abs(atoms.offset(space, axis, apart)) > reach:
+            return False
+    return True
 
 
 @inner
 def choose_position(
-    space: Space, tables: Tables, paths: np.ndarray, index: int, wanted: np.ndarray, weight: float, cells: np.ndarray
+    space: Space,
+    tables: Tables,
+    records: np.ndarray,
+    index: int,
+    wanted: np.ndarray,
+    error_weight: float,
+    trial: np.ndarray,
 ) -> None:
-    """Give record `index`, whose ring is set, its cheapest kind, parent and cells."""
-    path, best = paths[index], np.inf
-    found = syntax.class_of(tables, path[RING])
-    strength = syntax.strength_of(paths, index, found)
+    """Give record `index`, whose ring is set, the cheapest kind, parent and cells for `wanted` [axis] in bins."""
+    record = records[index]
+    ring_class = syntax.class_of(tables.first_rings, record[RING])
+    strength = syntax.strength_of(records, index, ring_class)
+    least = np.inf
     for kind in range(KINDS if index else 1):
-        kind_cost = _length(tables.kinds[min(index, RANKS - 1), strength], kind, np.int64(KINDS))
+        kind_bits = _symbol_bits(tables.kinds[min(index, RANKS - 1), strength], kind, np.int64(KINDS))
         for parent in range(index if kind else 1):
-            cost = kind_cost + (_length(tables.parents[kind], parent, index) if kind else 0.0)
-            for axis in range(ELEVATION):
-                apart = wanted[axis] - space.origins[axis] - paths[parent, POSITION + axis] / FINE
-                if kind >> axis & 1 and abs(atoms.offset(space, axis, apart)) > (REACH if kind == KINDS - 1 else 0.4):
-                    cost = np.inf
+            if not _is_in_reach(space, records, parent, kind, wanted):
+                continue
+            cost = kind_bits
+            if kind:
+                cost += _symbol_bits(tables.parents[kind], parent, index)
             for axis in range(space.axes):
-                if cost < best:
-                    table, start = (
-                        tables.positions[axis, kind, strength],
-                        syntax.anchor(tables, paths, index, kind, parent, axis),
-                    )
-                    exact, count = (wanted[axis] - space.origins[axis]) * FINE, np.int64(tables.cells[axis, found])
-                    more, cells[axis] = _nearest_cell(table, FINE * space.spans[axis], count, start, exact, weight)
-                    cost += more
-            if cost < best:
-                best, path[KIND], path[PARENT] = cost, kind, parent
+                if cost >= least:
+                    break
+                number = np.int64(tables.cells[axis, ring_class])
+                cells = Cells(tables.positions[axis, kind, strength], FINE * space.spans[axis], number)  # type: ignore[arg-type]
+                start = syntax.anchor(tables.relative, records, index, kind, parent, axis)
+                placement = _cheapest_cell(cells, start, (wanted[axis] - space.origins[axis]) * FINE, error_weight)
+                trial[axis] = placement.position
+                cost += placement.cost
+            if cost < least:
+                least = cost
+                record[KIND] = kind
+                record[PARENT] = parent
                 for axis in range(space.axes):
-                    path[POSITION + axis] = cells[axis]
-    if tables.relative and not index:
-        path[POSITION + DELAY] = 0
+                    record[POSITION + axis] = trial[axis]
+    if tables.relative and index == 0:
+        record[POSITION + DELAY] = 0
 
 
 @inner
-def _project(space: Space, image: np.ndarray, path: np.ndarray, index: int, basis: Basis) -> float:
+def _project(space: Space, image: np.ndarray, record: np.ndarray, index: int, basis: Basis) -> float:
     """Extend the basis by a record's atom, fill its coefficient, and return that coefficient's energy."""
-    rows, columns, factor, coefficients, position, line, _, _ = basis
-    syntax.place(space, path, position)
-    atoms.extend_basis(space, position, rows, columns, factor, index)
+    position_of(space, record, basis.position)
+    atoms.extend_basis(space, basis.position, basis.factors, basis.cholesky, index)
+    rows, columns = basis.factors
+    line = basis.line
     for column in range(image.shape[1]):
         line[0, column] = 0
     for row in range(image.shape[0]):
@@ -106,40 +139,47 @@ def _project(space: Space, image: np.ndarray, path: np.ndarray, index: int, basi
         for column in range(image.shape[1]):
             line[0, column] += weight * image[row, column]
     for plane in range(space.planes):
-        coefficients[index, plane] = atoms.dot(columns, index, line, np.int64(0), plane * space.sizes[AZIMUTH])
-    atoms.forward(factor, coefficients, index)
-    power = 0.0
-    for plane in range(space.planes):
-        power += coefficients[index, plane] ** 2
-    return power
+        basis.coefficients[index, plane] = algebra.dot(columns, index, line, ZERO, plane * space.sizes[AZIMUTH])
+    algebra.forward(basis.cholesky, basis.coefficients, index)
+    return algebra.row_energy(basis.coefficients, index)
 
 
-@inner
+@inlined
 def settle(
     space: Space,
     tables: Tables,
     image: np.ndarray,
-    paths: np.ndarray,
+    records: np.ndarray,
     index: int,
     basis: Basis,
-    aims: tuple[float, float],
+    planned_energy: float,
+    bit_energy: float,
 ) -> float:
-    """Add record `index` to the basis, and return its energy. `aims` are the energy planned, and that worth a bit."""
-    path, (planned, bit) = paths[index], aims
-    power = _project(space, image, path, index, basis)
-    if basis.factor[index, index] >= CROWDED or not index:
-        return power
+    """Add record `index` to the basis, and return its energy. `bit_energy` is the energy that a bit is worth."""
+    record = records[index]
+    energy = _project(space, image, record, index, basis)
+    if index == 0 or basis.cholesky[index, index] >= CROWDED:
+        return energy
     # Beside an earlier path it is the direction of the offset that counts, so try the next cells too.
-    found, last_was_best = syntax.class_of(tables, path[RING]), True
+    ring_class = syntax.class_of(tables.first_rings, record[RING])
+    basis_is_current = True
     for move in range(2 * space.axes):
-        if power >= planned:
+        if energy >= planned_energy:
             break
-        axis, before = move // 2, path[POSITION + move // 2]
-        length, cells = FINE * space.spans[axis], tables.cells[axis, found]
-        start = syntax.anchor(tables, paths, index, path[KIND], path[PARENT], axis)
-        cell = (2 * ((before - start) % length) * cells + length) // (2 * length)
-        path[POSITION + axis] = (start + (cell + 1 - 2 * (move % 2)) % cells * length // cells) % length
-        tried = _project(space, image, path, index, basis)
-        last_was_best = power + 1.5 * bit < tried
-        power, path[POSITION + axis] = (tried, path[POSITION + axis]) if last_was_best else (power, before)
-    return power if last_was_best else _project(space, image, path, index, basis)
+        axis = move // 2
+        direction = -1 if move % 2 else 1
+        length = FINE * space.spans[axis]
+        cells = np.int64(tables.cells[axis, ring_class])
+        start = syntax.anchor(tables.relative, records, index, record[KIND], record[PARENT], axis)
+        before = record[POSITION + axis]
+        cell = (syntax.nearest_cell(length, cells, before - start) + direction) % cells
+        record[POSITION + axis] = syntax.cell_position(length, cells, start, cell)
+        tried = _project(space, image, record, index, basis)
+        basis_is_current = tried > energy + 1.5 * bit_energy
+        if basis_is_current:
+            energy = tried
+        else:
+            record[POSITION + axis] = before
+    if not basis_is_current:
+        energy = _project(space, image, record, index, basis)
+    return energy

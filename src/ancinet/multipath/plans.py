@@ -1,117 +1,144 @@
-"""The fitted paths that wait to be rounded, and how each rounding changes the rest.
-
-A plan has a row for each: its position, the size of its coefficient, and its atom's match with the image.
-"""
+"""The fitted paths that wait to be rounded, and how each rounding changes the rest."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.core.jit import allocating, inner
-from ancinet.multipath import atoms
+from ancinet.core.jit import ONE, allocating, inlined, inner
+from ancinet.multipath import algebra, atoms
+from ancinet.multipath.atoms import Factors
+from ancinet.multipath.geometry import MAX_AXES, Space
 from ancinet.multipath.placing import Basis
-from ancinet.multipath.space import Space
 
-SIZE, MATCH = 3, 4
 FARTHEST = 0.2  # bins that a path may move to make up for another
+
+
+class Plan(NamedTuple):
+    """Paths in the order of pivoted Gram-Schmidt, strongest first."""
+
+    positions: np.ndarray  # [path, axis], in bins
+    matches: np.ndarray  # [path, plane], the inner product of each atom with the image
+    sizes: np.ndarray  # [path], of each coefficient in the Gram-Schmidt basis
 
 
 class Waiting(NamedTuple):
     """A plan, less what the records so far explain."""
 
-    plan: np.ndarray
+    positions: np.ndarray
+    matches: np.ndarray
     norms: np.ndarray  # each atom's squared norm outside the records' span; 0 once it has had its turn
-    inside: np.ndarray  # [path, record]
-    covariance: np.ndarray  # of the positions, [axis × path]
-    rows: np.ndarray  # the planned atoms' factors
-    columns: np.ndarray
+    inside: np.ndarray  # [path, record], each atom's part along the records' basis
+    covariance: np.ndarray  # of the positions, [axis × path] square
+    factors: Factors  # of the planned atoms
+
+
+@inner
+def _pivot(gram: np.ndarray, unexplained: np.ndarray) -> tuple[int, float]:
+    """Take the path that explains the most out of the others. Return it, and the energy that it explains."""
+    chosen = 0
+    most = -1.0
+    for path in range(len(gram)):
+        if gram[path, path] > 0:
+            energy = algebra.row_energy(unexplained, path) / gram[path, path]
+            if energy > most:
+                chosen = path
+                most = energy
+    pivot = max(gram[chosen, chosen], 1e-12)
+    for path in range(len(gram)):
+        if path != chosen and gram[path, path] > 0:
+            weight = gram[path, chosen] / pivot
+            for plane in range(unexplained.shape[1]):
+                unexplained[path, plane] -= weight * unexplained[chosen, plane]
+            for other in range(len(gram)):
+                gram[path, other] -= weight * gram[chosen, other]
+    gram[chosen, chosen] = -1.0  # marks it as taken
+    return chosen, max(most, 0.0)
 
 
 @allocating
-def plan_paths(space: Space, positions: np.ndarray, gains: np.ndarray, count: int) -> np.ndarray:
-    """A plan in the order of pivoted Gram-Schmidt, strongest first."""
-    (rows, columns), zero = atoms.new_factors(space, count + 1), np.int64(0)
-    gram, left, matches = np.empty((count, count)), np.empty((count, space.planes)), np.empty((count, space.planes))
-    plan = np.empty((count, MATCH + space.planes))
+def plan_paths(space: Space, positions: np.ndarray, gains: np.ndarray, count: int) -> Plan:
+    """The plan of the first `count` paths, from `positions` [path, axis] and `gains` [path, plane]."""
+    factors = atoms.new_factors(space, count + 1)
+    gram = np.empty((count, count))
     for path in range(count):
-        atoms.factors(space, positions[path], rows, columns, path, zero + 1)
+        atoms.set_factors(space, positions[path], factors, path, ONE)
         for other in range(path + 1):
-            gram[path, other] = gram[other, path] = atoms.dot(rows, path, rows, other, zero) * atoms.dot(
-                columns, path, columns, other, zero
-            )
+            gram[path, other] = gram[other, path] = atoms.overlap(factors, path, factors, other)
         gram[path, path] += atoms.RIDGE
+    matches = np.empty((count, space.planes))
     for path in range(count):
         for plane in range(space.planes):
-            left[path, plane] = 0.0
+            matches[path, plane] = 0.0
             for other in range(count):
-                left[path, plane] += gram[path, other] * gains[other, plane]
-    atoms.copy_rows(left, matches, count)
+                matches[path, plane] += gram[path, other] * gains[other, plane]
+    unexplained = np.empty((count, space.planes))
+    algebra.copy_rows(matches, unexplained, count)
+    plan = Plan(np.empty((count, MAX_AXES)), np.empty((count, space.planes)), np.empty(count))
     for rank in range(count):
-        best, chosen = -1.0, 0
-        for path in range(count):
-            power = 0.0
-            for plane in range(space.planes):
-                power += left[path, plane] ** 2
-            if gram[path, path] > 0 and power / gram[path, path] > best:
-                best, chosen = power / gram[path, path], path
-        pivot = max(gram[chosen, chosen], 1e-12)
-        for axis in range(3):
-            plan[rank, axis] = positions[chosen, axis]
-        for plane in range(space.planes):
-            plan[rank, MATCH + plane] = matches[chosen, plane]
-        plan[rank, SIZE] = math.sqrt(max(best, 0.0))
-        for path in range(count):
-            weight = gram[path, chosen] / pivot
-            if path != chosen and gram[path, path] > 0:
-                for plane in range(space.planes):
-                    left[path, plane] -= weight * left[chosen, plane]
-                for other in range(count):
-                    gram[path, other] -= weight * gram[chosen, other]
-        gram[chosen, chosen] = -1.0
+        chosen, energy = _pivot(gram, unexplained)
+        algebra.copy_row(positions, chosen, plan.positions, rank)
+        algebra.copy_row(matches, chosen, plan.matches, rank)
+        plan.sizes[rank] = math.sqrt(energy)
     return plan
 
 
-@allocating
-def new_waiting(space: Space, plan: np.ndarray) -> Waiting:
-    count, size = len(plan), space.axes * len(plan)
-    rows, columns = atoms.new_factors(space, count + 1)
+@inlined
+def new_waiting(space: Space, plan: Plan) -> Waiting:
+    """Room for `restart` to fill."""
+    count = len(plan.sizes)
+    factors = atoms.new_factors(space, count + 1)
     for path in range(count):
-        atoms.factors(space, plan[path], rows, columns, path, np.int64(1))
+        atoms.set_factors(space, plan.positions[path], factors, path, ONE)
     return Waiting(
-        np.empty(plan.shape), np.empty(count), np.empty((count, count)), np.empty((size, size)), rows, columns
+        positions=np.empty((count, MAX_AXES)),
+        matches=np.empty((count, space.planes)),
+        norms=np.empty(count),
+        inside=np.empty((count, count)),
+        covariance=np.empty((space.axes * count, space.axes * count)),
+        factors=factors,
     )
 
 
 @inner
-def restart(waiting: Waiting, plan: np.ndarray, covariance: np.ndarray) -> None:
-    atoms.copy_rows(plan, waiting.plan, len(plan))
-    atoms.copy_rows(covariance, waiting.covariance, len(covariance))
-    for path in range(len(plan)):
+def restart(waiting: Waiting, plan: Plan, covariance: np.ndarray) -> None:
+    """Make every path of `plan` wait again."""
+    count = len(plan.sizes)
+    algebra.copy_rows(plan.positions, waiting.positions, count)
+    algebra.copy_rows(plan.matches, waiting.matches, count)
+    algebra.copy_rows(covariance, waiting.covariance, len(covariance))
+    for path in range(count):
         waiting.norms[path] = 1 + atoms.RIDGE
 
 
 @inner
-def follow(space: Space, waiting: Waiting, taken: int, basis: Basis, record: int) -> None:
-    """Path `taken` has become `record`: project that out of the rest, and move them to make up for its rounding."""
-    (plan, norms, inside, free, planned_rows, planned_columns), (rows, columns, factor, values, at) = waiting, basis[:5]
-    size, zero = len(norms), np.int64(0)
-    for path in range(size):
-        if norms[path] > 0:
-            overlap = np.float64(atoms.dot(planned_rows, path, rows, record, zero))
-            overlap *= atoms.dot(planned_columns, path, columns, record, zero)
+def project_out(waiting: Waiting, basis: Basis, record: int) -> None:
+    """Take what the newest `record` explains out of the paths that still wait."""
+    for path in range(len(waiting.norms)):
+        if waiting.norms[path] > 0:
+            overlap = np.float64(atoms.overlap(waiting.factors, path, basis.factors, record))
             for earlier in range(record):
-                overlap -= inside[path, earlier] * factor[record, earlier]
-            inside[path, record] = overlap = overlap / factor[record, record]
-            norms[path] = max(norms[path] - overlap**2, atoms.RIDGE)
-            for plane in range(space.planes):
-                plan[path, MATCH + plane] -= overlap * values[record, plane]
+                overlap -= waiting.inside[path, earlier] * basis.cholesky[record, earlier]
+            overlap /= basis.cholesky[record, record]
+            waiting.inside[path, record] = overlap
+            waiting.norms[path] = max(waiting.norms[path] - overlap**2, atoms.RIDGE)
+            for plane in range(waiting.matches.shape[1]):
+                waiting.matches[path, plane] -= overlap * basis.coefficients[record, plane]
+
+
+@inner
+def make_up_for(space: Space, waiting: Waiting, taken: int, rounded: np.ndarray) -> None:
+    """Path `taken` was moved to `rounded` [axis]: move the rest to suit, by conditioning their Gaussian on it."""
+    count = len(waiting.norms)
+    covariance = waiting.covariance
     for axis in range(space.axes):
-        row, error = axis * size + taken, atoms.offset(space, axis, at[axis] - plan[taken, axis])
-        for moved in range(space.axes):
-            for path in range(size):
-                if norms[path] > 0 or (path == taken and moved > axis):
-                    share = free[row, moved * size + path] / free[row, row]
-                    plan[path, moved] += min(max(share * error, -FARTHEST), FARTHEST)
-                    for column in range(len(free)):
-                        free[moved * size + path, column] -= share * free[row, column]
+        fixed = axis * count + taken
+        error = atoms.offset(space, axis, rounded[axis] - waiting.positions[taken, axis])
+        for other_axis in range(space.axes):
+            for path in range(count):
+                if waiting.norms[path] > 0 or (path == taken and other_axis > axis):
+                    free = other_axis * count + path
+                    share = covariance[fixed, free] / covariance[fixed, fixed]
+                    waiting.positions[path, other_axis] += min(max(share * error, -FARTHEST), FARTHEST)
+                    for column in range(len(covariance)):
+                        covariance[free, column] -= share * covariance[fixed, column]

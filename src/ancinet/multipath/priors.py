@@ -1,22 +1,112 @@
 """The tables that paths are coded with: a first guess, and what is learned from coded examples."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ancinet.bitstream.range_coder import cumulative, is_table
 from ancinet.core.arrays import Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.multipath import syntax as s
-from ancinet.multipath.fit import MAX_PATHS
-from ancinet.multipath.space import AZIMUTH, DELAY, ELEVATION, OVERSAMPLING, Space, grid_positions
+from ancinet.multipath.geometry import ELEVATION, MAX_AXES, OVERSAMPLING, Grid, Space, grid_positions, make_grid
+from ancinet.multipath.pursuit import MAX_PATHS
 from ancinet.multipath.syntax import Tables
 
-PER_BIN = s.FINE // s.TABLE_UNIT
+PER_BIN = s.FINE // s.TABLE_UNIT  # entries of a table of positions
 CELL = 0.65  # bins between positions, times the radius of the ring: it matches their error to that of the gain
 FLOOR = 0.03  # of each table of positions is uniform, for channels unlike those of training
-MOST_PENALTY = 10.5
+MOST_PENALTY = 10.5  # noise powers
+MAX_RINGS = 2**12
+
+_follows_parent = s.follows_parent.py_func  # takes arrays too
 
 
-def _rings() -> np.ndarray:
+class Weights(NamedTuple):
+    """How likely each symbol is, on the axes of the table of the same name."""
+
+    classes: np.ndarray
+    phases: np.ndarray
+    kinds: np.ndarray
+    parents: np.ndarray
+    positions: np.ndarray
+
+
+class MatchedFilter(NamedTuple):
+    grid: Grid
+    penalties: np.ndarray  # [grid row, grid column]: −ln of the chance that a weak new path lies in that bin
+
+
+def first_tables(space: Space, relative: bool) -> Tables:
+    """Tables that have seen no examples."""
+    return _tables(space, relative, _guesses(space))
+
+
+def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.ndarray) -> Tables:
+    """Better tables, from the `records` [sample, path, field] that were written with `tables`, `counts` a sample."""
+    guesses = _guesses(space)
+    samples, ranks = np.nonzero(np.arange(records.shape[1]) < counts[:, None])
+    paths = records[samples, ranks]
+    later = paths[ranks > 0]
+    ends = records[np.arange(len(records)), counts]
+    ends = ends[ends[:, s.ROOM] >= 0]  # a payload that ran out of room wrote no end
+    kinds = _tally(guesses.kinds.shape, (later[:, s.RANK], later[:, s.STRENGTH], later[:, s.KIND]))
+    weights = Weights(
+        classes=_learn_classes(guesses.classes, np.concatenate([paths, ends])),
+        phases=_learn_phases(guesses.phases, later if tables.relative else paths),
+        kinds=_blend(kinds, guesses.kinds, 8),
+        parents=_learn_parents(guesses.parents, paths, ranks),
+        positions=_learn_positions(guesses.positions, space, tables, records, samples, ranks),
+    )
+    return _tables(space, tables.relative, weights)
+
+
+def matched_filter(space: Space, tables: Tables) -> MatchedFilter:
+    """Where the pursuit looks for paths, and how much it holds against each place."""
+    delays, azimuths, elevations = (_chances(space, tables, axis) for axis in range(MAX_AXES))
+    chances = np.outer(np.outer(delays, elevations), azimuths)
+    return MatchedFilter(make_grid(space), np.minimum(-np.log(chances), MOST_PENALTY).astype(np.float32))
+
+
+def learned_tables(tables: Tables) -> list[np.ndarray]:
+    """The tables of cumulative counts."""
+    return [getattr(tables, name) for name in Weights._fields]
+
+
+def table_tensors(tables: Tables) -> Tensors:
+    return {f"tables.{name}": value for name, value in tables._asdict().items() if name != "relative"}
+
+
+def read_tables(space: Space, tensors: Tensors, relative: bool) -> Tables:
+    """Undo `table_tensors`, refusing tables that the kernels could not index safely."""
+    expected = table_tensors(first_tables(space, relative))
+    found = {name: np.array(tensors[name]) for name in expected}
+    tables = Tables._make([*found.values(), relative])
+    rings = tables.first_rings
+    is_valid = (
+        all(found[name].shape == like.shape and found[name].dtype == like.dtype for name, like in expected.items())
+        and all(is_table(table) for table in [*learned_tables(tables), rings])
+        and rings[1] == 1
+        and rings[-1] < MAX_RINGS
+    )
+    if not is_valid:
+        raise AncinetError("the model's tables are not valid")
+    if tables.cells.min() < 1 or np.any(tables.cells > np.array(space.spans)[:, None] * s.FINE // 2):
+        raise AncinetError("the model's grids are not valid")
+    return tables
+
+
+def _chances(space: Space, tables: Tables, axis: int) -> np.ndarray:
+    """For each point of the matched filter along `axis`, the chance that a weak new path lies in its bin."""
+    points = len(grid_positions(space, axis))
+    if tables.relative:
+        return np.full(points, 1 / space.spans[axis])
+    entries = space.spans[axis] * PER_BIN
+    counts = np.diff(tables.positions[axis, 0, 1:, : entries + 1]).sum(axis=0)
+    around_points = np.roll(counts, PER_BIN // (2 * OVERSAMPLING)).reshape(points, -1).sum(axis=1)
+    return around_points / counts.sum() * min(points, OVERSAMPLING)
+
+
+def _first_rings() -> np.ndarray:
     """The first ring of each class: one each up to 6, then a third more each time."""
     rings = list(range(7))
     while len(rings) <= s.CLASSES:
@@ -24,43 +114,57 @@ def _rings() -> np.ndarray:
     return np.array(rings, np.int32)
 
 
-def _tables(space: Space, relative: bool, *weights: np.ndarray) -> Tables:
-    """`weights` are those of classes, phases, kinds, parents and positions."""
-    rings = _rings()
+def _tables(space: Space, relative: bool, weights: Weights) -> Tables:
+    rings = _first_rings()
     radii = (rings[:-1] + rings[1:]) / 2
-    sharpness = np.sqrt(1 - 1 / np.array(space.periods) ** 2) * (np.array(space.sizes) > 1)
-    cells = np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, np.minimum(radii / CELL, s.FINE / 2))), 1)
+    cells_a_bin = np.minimum(radii / CELL, s.FINE / 2)
+    # A short kernel changes less with its position, and an axis of one bin not at all.
+    sharpness = np.where(np.array(space.sizes) > 1, np.sqrt(1 - 1 / np.array(space.periods) ** 2), 0)
+    cells = np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, cells_a_bin)), 1)
     return Tables._make([*map(cumulative, weights), rings, cells.astype(np.int32), relative])
 
 
-def _offsets(space: Space, axis: int) -> np.ndarray:
-    """The signed offset, in bins, at the centre of each entry of a table of positions."""
-    span = space.spans[axis]
-    return ((np.arange(span * PER_BIN) + 0.5) / PER_BIN + span / 2) % span - span / 2
+def _guesses(space: Space) -> Weights:
+    return Weights(
+        classes=_guess_classes(),
+        phases=_guess_phases(),
+        kinds=np.ones((s.RANKS, s.STRENGTHS, s.KINDS)),
+        parents=np.tile(1 / np.arange(1, MAX_PATHS + 1), (s.KINDS, 1)),
+        positions=_guess_positions(space),
+    )
 
 
-def _guesses(space: Space) -> tuple[np.ndarray, ...]:
+def _guess_classes() -> np.ndarray:
+    """The first path may be of any class. Later ones fall slowly, and seldom rise."""
     previous, own = np.ogrid[: s.CLASSES, : s.CLASSES]
-    classes = np.where(
-        previous == 0, 1.0, 0.6 ** np.where(own > previous, 3 * (own - previous), previous - own) + 0.05 * (own == 0)
-    )
-    positions = np.zeros((3, s.KINDS, s.STRENGTHS, max(space.spans) * PER_BIN))
-    for axis in range(3):
-        offsets = _offsets(space, axis)
+    weights = 0.6 ** np.where(own > previous, 3 * (own - previous), previous - own)
+    weights[:, 0] += 0.05  # the end may come at any time
+    weights[0] = 1.0
+    return np.tile(weights[:, None, None], (1, s.SECTORS // s.SECTORS_AT_ONCE, s.ROOMS, 1))
+
+
+def _guess_phases() -> np.ndarray:
+    """Within a class, phases rise."""
+    previous, own = np.ogrid[: s.SECTORS + 1, : s.SECTORS]
+    weights = np.where((previous == s.SECTORS) | (own >= previous), 1, 0.2)
+    return np.tile(weights, (s.PHASE_CLASSES, s.ROOMS // 2, 1, 1))
+
+
+def _guess_positions(space: Space) -> np.ndarray:
+    """Offsets from a parent are small, and other positions are uniform."""
+    weights = np.zeros((MAX_AXES, s.KINDS, s.STRENGTHS, max(space.spans) * PER_BIN))
+    for axis, span in enumerate(space.spans):
+        centres = (np.arange(span * PER_BIN) + 0.5) / PER_BIN
+        offsets = (centres + span / 2) % span - span / 2  # signed, in bins
         for kind in range(s.KINDS):
-            width = np.inf if not kind >> min(axis, AZIMUTH) & 1 else 0.5 if kind == s.KINDS - 1 else 0.05
-            positions[axis, kind, :, : len(offsets)] = 1 / (1 + (offsets / width) ** 2)
-    parents = np.tile(1 / np.arange(1, MAX_PATHS + 1), (s.KINDS, 1))
-    classes = np.tile(classes[:, None, None], (1, s.SECTORS // s.SECTORS_AT_ONCE, s.ROOMS, 1))
-    before, sector = np.ogrid[: s.SECTORS + 1, : s.SECTORS]
-    phases = np.tile(
-        np.where((before == s.SECTORS) | (sector >= before), 1, 0.2), (s.PHASE_CLASSES, s.ROOMS // 2, 1, 1)
-    )
-    return classes, phases, np.ones((s.RANKS, s.STRENGTHS, s.KINDS)), parents, positions
-
-
-def first_tables(space: Space, relative: bool) -> Tables:
-    return _tables(space, relative, *_guesses(space))
+            if not _follows_parent(kind, axis):
+                width = np.inf
+            elif kind == s.KINDS - 1:
+                width = 0.5
+            else:
+                width = 0.05
+            weights[axis, kind, :, : len(offsets)] = 1 / (1 + (offsets / width) ** 2)
+    return weights
 
 
 def _blend(counts: np.ndarray, guess: np.ndarray, weight: float) -> np.ndarray:
@@ -68,44 +172,29 @@ def _blend(counts: np.ndarray, guess: np.ndarray, weight: float) -> np.ndarray:
     return counts + weight * guess / guess.sum(axis=-1, keepdims=True)
 
 
-def _tally(shape: tuple[int, ...], *indices: np.ndarray) -> np.ndarray:
+def _tally(shape: tuple[int, ...], indices: tuple[np.ndarray, ...], shares: np.ndarray | float = 1.0) -> np.ndarray:
+    """A table of `shape` that has `shares` added at each of `indices`."""
     counts = np.zeros(shape)
-    np.add.at(counts, indices, 1)
+    np.add.at(counts, indices, shares)
     return counts
 
 
-def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.ndarray) -> Tables:
-    """Better tables, from the records [sample, path, field] that were written with `tables`."""
-    classes, phases, kinds, parents, _ = _guesses(space)
-    samples, ranks = np.nonzero(np.arange(records.shape[1]) < counts[:, None])
-    paths, ends = records[samples, ranks], records[np.arange(len(records)), counts]
-    coded = np.concatenate([paths, ends[ends[:, s.ROOM] >= 0]])  # a payload that ran out of room wrote no end
-    later = paths[ranks > 0]
-    kinds = _blend(_tally(kinds.shape, later[:, s.RANK], later[:, s.STRENGTH], later[:, s.KIND]), kinds, 8)
-    for kind in range(1, s.KINDS):
-        mine = paths[:, s.KIND] == kind
-        chosen = _blend(np.bincount(paths[mine, s.PARENT], minlength=MAX_PATHS), parents[kind], 20)
-        offered = np.bincount(ranks[mine] - 1, minlength=MAX_PATHS) + 20 * (np.arange(MAX_PATHS) == MAX_PATHS - 1)
-        for _ in range(20):  # a parent competes only with those that came before the path
-            parents[kind] = chosen / (offered / parents[kind].cumsum())[::-1].cumsum()[::-1]
-    classes, phases = _learn_classes(classes, coded), _learn_phases(phases, later if tables.relative else paths)
-    positions = _learn_positions(space, tables, records, samples, ranks)
-    return _tables(space, tables.relative, classes, phases, kinds, parents, positions)
-
-
-def _learn_classes(guess: np.ndarray, coded: np.ndarray) -> np.ndarray:
+def _learn_classes(guess: np.ndarray, records: np.ndarray) -> np.ndarray:
     """The previous phase only sets the odds of staying in a class, so those are learned apart from the rest."""
-    contexts = coded[:, s.PREVIOUS], coded[:, s.SECTOR_BEFORE] // s.SECTORS_AT_ONCE, coded[:, s.ROOM]
-    by_phase = _tally(guess.shape, *contexts, coded[:, s.CLASS])
+    sectors = records[:, s.PREVIOUS_SECTOR] // s.SECTORS_AT_ONCE
+    by_phase = _tally(guess.shape, (records[:, s.PREVIOUS_CLASS], sectors, records[:, s.ROOM], records[:, s.CLASS]))
     seen = by_phase.sum(axis=1)
-    near = seen + np.pad(seen, ((0, 0), (1, 0), (0, 0)))[:, :-1] + np.pad(seen, ((0, 0), (0, 1), (0, 0)))[:, 1:]
-    weights = np.repeat(_blend(seen, _blend(near, guess[:, 0], 12), 12)[:, None], guess.shape[1], axis=1)
+    padded = np.pad(seen, ((0, 0), (1, 1), (0, 0)))
+    with_similar_room = seen + padded[:, :-2] + padded[:, 2:]
+    weights = _blend(seen, _blend(with_similar_room, guess[:, 0], 12), 12)
+    weights = np.repeat(weights[:, None], guess.shape[1], axis=1)
     stays = np.eye(s.CLASSES)[:, None, None]
     for _ in range(3):
         expected = weights / weights.sum(axis=-1, keepdims=True) * by_phase.sum(axis=-1, keepdims=True)
-        for which in stays, 1 - stays:
-            found, wanted = ((counts * which).sum(axis=(2, 3), keepdims=True) + 3 for counts in (by_phase, expected))
-            weights *= (found / wanted) ** which
+        for outcome in stays, 1 - stays:
+            found = (by_phase * outcome).sum(axis=(2, 3), keepdims=True) + 3
+            predicted = (expected * outcome).sum(axis=(2, 3), keepdims=True) + 3
+            weights *= (found / predicted) ** outcome
     return _blend(by_phase, weights, 40)
 
 
@@ -113,75 +202,70 @@ def _learn_phases(guess: np.ndarray, paths: np.ndarray) -> np.ndarray:
     """Each path's count is shared among the sectors that its phase covers."""
     from scipy.ndimage import gaussian_filter
 
-    counts = paths[:, s.PHASES]
-    covered = np.diff((np.arange(s.SECTORS + 1) / s.SECTORS * counts[:, None] - paths[:, s.PHASE, None]).clip(0, 1))
-    before = np.where(paths[:, s.CLASS] == paths[:, s.PREVIOUS], paths[:, s.SECTOR_BEFORE], s.SECTORS)
-    seen = np.zeros(guess.shape)
-    np.add.at(seen, (paths[:, s.CLASS].clip(max=s.PHASE_CLASSES) - 1, paths[:, s.ROOM] // 2, before), covered)
-    near = gaussian_filter(seen, 0.8, axes=(0, 1), mode="constant")
-    return _blend(seen, _blend(near, _blend(seen.sum(axis=(0, 1)), guess, 16), 16), 60)
+    sector_edges = np.arange(s.SECTORS + 1) / s.SECTORS * paths[:, s.PHASE_COUNT, None]  # in phases
+    shares = np.diff((sector_edges - paths[:, s.PHASE, None]).clip(0, 1))
+    classes = paths[:, s.CLASS].clip(max=s.PHASE_CLASSES) - 1
+    previous = np.where(paths[:, s.CLASS] == paths[:, s.PREVIOUS_CLASS], paths[:, s.PREVIOUS_SECTOR], s.SECTORS)
+    seen = _tally(guess.shape, (classes, paths[:, s.ROOM] // 2, previous), shares)
+    overall = _blend(seen.sum(axis=(0, 1)), guess, 16)
+    nearby = _blend(gaussian_filter(seen, 0.8, axes=(0, 1), mode="constant"), overall, 16)
+    return _blend(seen, nearby, 60)
+
+
+def _learn_parents(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A parent competes only with those that came before the path, so the weights are found by iteration."""
+    weights = guess.copy()
+    for kind in range(1, s.KINDS):
+        is_kind = paths[:, s.KIND] == kind
+        chosen = _blend(np.bincount(paths[is_kind, s.PARENT], minlength=MAX_PATHS), guess[kind], 20)
+        last_offered = np.bincount(ranks[is_kind] - 1, minlength=MAX_PATHS)
+        last_offered[-1] += 20  # the imagined paths could choose any parent
+        for _ in range(20):
+            exposure = (last_offered / weights[kind].cumsum())[::-1].cumsum()[::-1]
+            weights[kind] = chosen / exposure
+    return weights
 
 
 def _learn_positions(
-    space: Space, tables: Tables, records: np.ndarray, samples: np.ndarray, ranks: np.ndarray
+    guess: np.ndarray, space: Space, tables: Tables, records: np.ndarray, samples: np.ndarray, ranks: np.ndarray
 ) -> np.ndarray:
-    """Each path's count is spread over its cell in proportion to the density, a few times over."""
-    from scipy.ndimage import gaussian_filter1d
-
-    paths, densities = records[samples, ranks], _guesses(space)[-1]
+    paths = records[samples, ranks]
+    weights = guess.copy()
     for axis in range(space.axes):
-        size, column = space.spans[axis] * PER_BIN, s.POSITION + axis
-        from_first = records[samples, 0, column] * (ranks > 0) * (tables.relative or axis == ELEVATION)
-        anchors = np.where(
-            paths[:, s.KIND] >> min(axis, AZIMUTH) & 1, records[samples, paths[:, s.PARENT], column], from_first
-        )
-        centres = (paths[:, column] - anchors) / s.TABLE_UNIT % size + size
-        reach = size / tables.cells[axis, paths[:, s.CLASS]] / 2
+        entries = space.spans[axis] * PER_BIN
+        field = s.POSITION + axis
+        # The anchors of `syntax.anchor`, for all paths at once.
+        anchors = np.zeros(len(paths), np.int64)
+        if tables.relative or axis == ELEVATION:
+            anchors = np.where(ranks > 0, records[samples, 0, field], 0)
+        of_parents = records[samples, paths[:, s.PARENT], field]
+        anchors = np.where(_follows_parent(paths[:, s.KIND], axis), of_parents, anchors)
+        # The entries that each path's cell covers, in the middle one of three periods, since cells wrap around.
+        centres = (paths[:, field] - anchors) / s.TABLE_UNIT % entries + entries
+        reach = entries / tables.cells[axis, paths[:, s.CLASS]] / 2
         lows = np.floor(centres - reach + 0.5).astype(int)
         highs = np.maximum(np.floor(centres + reach + 0.5).astype(int), lows + 1)
         for kind, strength in np.ndindex(s.KINDS, s.STRENGTHS):
-            mine = (paths[:, s.KIND] == kind) & (paths[:, s.STRENGTH] == strength)
-            guess = densities[axis, kind, strength, :size]
-            density, low, high = guess / guess.sum(), lows[mine], highs[mine]
-            is_narrow = kind >> min(axis, AZIMUTH) & 1
-            blur = (0.3 if is_narrow else PER_BIN / 8) * max(1, (2000 / max(mine.sum(), 30)) ** 0.4)
-            for _ in range(12):
-                below = np.concatenate([[0], np.tile(density, 3).cumsum()])
-                shares = 1 / (below[high] - below[low])
-                cover = (np.bincount(low, shares, 3 * size + 1) - np.bincount(high, shares, 3 * size + 1)).cumsum()
-                seen = density * np.maximum(cover[:-1].reshape(3, size).sum(axis=0), 0)
-                density = _blend(gaussian_filter1d(seen, blur, mode="wrap"), guess, 10)
-                density /= density.sum()
-            densities[axis, kind, strength, :size] = density + FLOOR / size
-    return densities
+            chosen = (paths[:, s.KIND] == kind) & (paths[:, s.STRENGTH] == strength)
+            blur = 0.3 if _follows_parent(kind, axis) else PER_BIN / 8
+            blur *= max(1, (2000 / max(chosen.sum(), 30)) ** 0.4)  # fewer examples need more smoothing
+            density = _density(guess[axis, kind, strength, :entries], lows[chosen], highs[chosen], blur)
+            weights[axis, kind, strength, :entries] = density + FLOOR / entries
+    return weights
 
 
-def search_penalties(space: Space, tables: Tables) -> np.ndarray:
-    """For each point of the matched filter, −ln of the chance that a weak new path lies in its bin."""
-    chances = []
-    for axis in DELAY, ELEVATION, AZIMUTH:
-        size, points = space.spans[axis] * PER_BIN, len(grid_positions(space, axis))
-        counts = np.diff(tables.positions[axis, 0, 1:, : size + 1]).sum(axis=0)
-        chance = (
-            np.roll(counts, PER_BIN // 4).reshape(points, -1).sum(axis=1) / counts.sum() * min(points, OVERSAMPLING)
-        )
-        chances.append(np.full(points, 1 / space.spans[axis]) if tables.relative else chance)
-    return np.minimum(-np.log(np.outer(np.outer(*chances[:2]), chances[2])), MOST_PENALTY).astype(np.float32)
+def _density(guess: np.ndarray, lows: np.ndarray, highs: np.ndarray, blur: float) -> np.ndarray:
+    """By expectation-maximisation: each path's count is spread over its cell in proportion to the density."""
+    from scipy.ndimage import gaussian_filter1d
 
-
-def table_tensors(tables: Tables) -> Tensors:
-    return {f"tables.{name}": value for name, value in tables._asdict().items() if name != "relative"}
-
-
-def read_tables(space: Space, relative: bool, tensors: Tensors) -> Tables:
-    """Undo `table_tensors`, refusing tables that the kernels could not index safely."""
-    model = first_tables(space, relative)
-    tables = Tables._make([*(np.array(tensors[name]) for name in table_tensors(model)), relative])
-    same_form = all(a.shape == b.shape and a.dtype == b.dtype for a, b in zip(tables[:-1], model[:-1], strict=True))
-    if not (
-        same_form and all(map(is_table, tables[:6])) and tables.first_rings[1] == 1 and tables.first_rings[-1] < 2**12
-    ):
-        raise AncinetError("the model's tables are not valid")
-    if tables.cells.min() < 1 or np.any(tables.cells > np.array(space.spans)[:, None] * s.FINE // 2):
-        raise AncinetError("the model's grids are not valid")
-    return tables
+    entries = len(guess)
+    edges = 3 * entries + 1
+    density = guess / guess.sum()
+    for _ in range(12):
+        below = np.concatenate([[0], np.tile(density, 3).cumsum()])
+        shares = 1 / (below[highs] - below[lows])
+        cover = (np.bincount(lows, shares, edges) - np.bincount(highs, shares, edges)).cumsum()
+        seen = density * np.maximum(cover[:-1].reshape(3, entries).sum(axis=0), 0)
+        density = _blend(gaussian_filter1d(seen, blur, mode="wrap"), guess, 10)
+        density /= density.sum()
+    return density

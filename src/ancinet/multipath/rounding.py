@@ -1,96 +1,183 @@
-"""Round a plan's paths to records, at a given step and a given worth of a bit."""
+"""Round a plan's paths to records, at a given step and a given Lagrange multiplier."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
 from ancinet.bitstream.range_coder import Coder
-from ancinet.core.jit import inner
-from ancinet.multipath import atoms, placing, plans, syntax
+from ancinet.core.jit import ZERO, inlined, inner
+from ancinet.multipath import algebra, placing, plans, syntax
+from ancinet.multipath.geometry import AZIMUTH, Space
 from ancinet.multipath.placing import Basis
-from ancinet.multipath.plans import MATCH, SIZE, Waiting
-from ancinet.multipath.space import AZIMUTH, Space
+from ancinet.multipath.plans import Plan, Waiting
+from ancinet.multipath.records import coefficient_of
 from ancinet.multipath.syntax import FIELDS, PHASE, RING, SPLIT, Tables
 
 CURVATURE = math.pi**2 / 3  # the share of a lone path's energy that an error of one bin squared loses
 STICKING = 0.2  # steps by which a coefficient may leave its ring before it gives up its place in the order
 PAYING = 0.8  # of the worth of its bits, that a path must gain
+LEAST_PATH_BITS = 10.0  # what a path that does not fit is taken to need
 
-Knobs = tuple[float, float]  # the step, and the squared steps that a bit is worth
+
+class TradeOff(NamedTuple):
+    step: float  # between rings, as a share of the image's norm
+    lagrange_multiplier: float  # the squared steps of error that one bit is worth
+
+
+class Turn(NamedTuple):
+    """The waiting path to round next."""
+
+    path: int
+    energy: float
+
+
+class Admission(NamedTuple):
+    is_coded: bool
+    missing_bits: float  # about how many more the payload would need; 0 unless that kept the path out
+
+
+class Rounded(NamedTuple):
+    energy: float  # that the records explain
+    paths: int
+    spare_bits: float  # negative by about what did not fit
 
 
 @inner
-def _turn_to_zero_phase(values: np.ndarray, image: np.ndarray, plan: np.ndarray, width: int) -> None:
+def _turn_planes(values: np.ndarray, width: int, turn: complex) -> None:
+    """Multiply by `turn` the complex numbers in `values` [row, plane × width]."""
+    for row in range(len(values)):
+        for start in range(0, values.shape[1], 2 * width):
+            for column in range(start, start + width):
+                value = turn * complex(values[row, column], values[row, column + width])
+                values[row, column] = value.real
+                values[row, column + width] = value.imag
+
+
+@inlined
+def _turn_to_zero_phase(space: Space, image: np.ndarray, plan: Plan, waiting: Waiting, basis: Basis) -> None:
     """Turn a precoder's image, its plan and its first coefficient, so that the coefficient's phase need not be sent."""
-    turn = complex(values[0], -values[1]) / math.hypot(values[0], values[1])
-    for plane in range(0, len(values), 2):
-        value = turn * complex(values[plane], values[plane + 1])
-        values[plane], values[plane + 1] = value.real, value.imag
-        for row in plan:
-            value = turn * complex(row[MATCH + plane], row[MATCH + plane + 1])
-            row[MATCH + plane], row[MATCH + plane + 1] = value.real, value.imag
-        for row in range(len(image)):
-            for column in range(plane * width, (plane + 1) * width):
-                value = turn * complex(image[row, column], image[row, column + width])
-                image[row, column], image[row, column + width] = value.real, value.imag
+    first = complex(basis.coefficients[0, 0], basis.coefficients[0, 1])
+    if first != 0:
+        turn = first.conjugate() / math.hypot(first.real, first.imag)
+        _turn_planes(basis.coefficients[:1], np.int64(1), turn)
+        _turn_planes(plan.matches, np.int64(1), turn)
+        _turn_planes(image, space.sizes[AZIMUTH], turn)
+        algebra.copy_rows(plan.matches, waiting.matches, len(plan.matches))
 
 
 @inner
-def _round_phases(space: Space, path: np.ndarray, values: np.ndarray) -> None:
-    path[SPLIT] = 0
-    if space.planes > 2:
-        share = math.atan2(math.hypot(values[2], values[3]), math.hypot(values[0], values[1])) / (math.pi / 2)
-        count = syntax.splits(path[RING], space.planes)
-        path[SPLIT] = min(int(share * count), count - 1)
-    for side in range(space.planes // 2):
-        count = syntax.phases(path[RING], space.planes, path[SPLIT], side)
-        turns = math.atan2(values[2 * side + 1], values[2 * side]) / (2 * math.pi)
-        path[PHASE + side] = int(np.rint(turns * count)) % count
+def _round_coefficient(planes: int, record: np.ndarray, exact: np.ndarray, step: float, rounded: np.ndarray) -> float:
+    """Give a record the split and the phases of `exact` [plane], and return the energy that it then explains."""
+    record[SPLIT] = 0
+    if planes > 2:
+        share = math.atan2(math.hypot(exact[2], exact[3]), math.hypot(exact[0], exact[1])) / (math.pi / 2)
+        splits = syntax.splits(record[RING], planes)
+        record[SPLIT] = min(int(share * splits), splits - 1)
+    for polarisation in range(planes // 2):
+        phases = syntax.phases(record[RING], planes, record[SPLIT], polarisation)
+        turns = math.atan2(exact[2 * polarisation + 1], exact[2 * polarisation]) / (2 * math.pi)
+        record[PHASE + polarisation] = int(np.rint(turns * phases)) % phases
+    coefficient_of(planes, record, rounded)
+    energy = 0.0
+    for plane in range(planes):
+        energy += step * rounded[plane] * (2 * exact[plane] - step * rounded[plane])
+    return energy
 
 
 @inner
-def _ring(space: Space, tables: Tables, steps: float, bit_worth: float) -> int:
-    """The ring that is worth its bits, for a coefficient of this many `steps`."""
-    ring = max(int(steps - (space.planes + 1) * bit_worth / (steps + 0.1)), int(steps > 0.95))
-    return min(ring, tables.first_rings[-1] - 1)
+def _ring(planes: int, first_rings: np.ndarray, energy: float, trade_off: TradeOff) -> int:
+    """The ring that is worth its bits, for a coefficient of this `energy`."""
+    steps = math.sqrt(energy) / trade_off.step
+    ring = int(steps - (planes + 1) * trade_off.lagrange_multiplier / (steps + 0.1))
+    least = 1 if steps > 0.95 else 0
+    return min(max(ring, least), first_rings[-1] - 1)
 
 
 @inner
-def _next_path(space: Space, tables: Tables, waiting: Waiting, knobs: Knobs) -> tuple[int, float]:
-    """Of the waiting paths in the highest class, the one with the lowest phase, and its energy."""
-    plan, norms, chosen, top, lowest, energy = waiting.plan, waiting.norms, 0, 0, np.inf, 0.0
-    for index in range(len(norms)):
-        if norms[index] > 0:
-            power = 0.0
-            for plane in range(space.planes):
-                power += plan[index, MATCH + plane] ** 2 / norms[index]
-            ring = _ring(space, tables, math.sqrt(power) / knobs[0], knobs[1])
-            if ring >= tables.first_rings[top]:
-                found, angle = syntax.class_of(tables, ring), math.atan2(plan[index, MATCH + 1], plan[index, MATCH])
-                phase = (angle + 1 / (2 * ring + 1)) % (2 * math.pi)  # phase 0 begins half a step early
-                if found > top or phase < lowest:
-                    chosen, top, lowest, energy = index, found, phase, power
-    return chosen, energy
+def _next_turn(first_rings: np.ndarray, matches: np.ndarray, norms: np.ndarray, trade_off: TradeOff) -> Turn:
+    """Of the waiting paths in the highest class, the one with the lowest phase."""
+    chosen = 0
+    chosen_energy = 0.0
+    top_class = 0
+    lowest_phase = np.inf
+    for path in range(len(norms)):
+        if norms[path] > 0:
+            energy = algebra.row_energy(matches, path) / norms[path]
+            ring = _ring(matches.shape[1], first_rings, energy, trade_off)
+            if ring >= first_rings[top_class]:
+                ring_class = syntax.class_of(first_rings, ring)
+                half_step = 1 / (2 * ring + 1)  # phase 0 begins this early
+                phase = (math.atan2(matches[path, 1], matches[path, 0]) + half_step) % (2 * math.pi)
+                if ring_class > top_class or phase < lowest_phase:
+                    chosen = path
+                    chosen_energy = energy
+                    top_class = ring_class
+                    lowest_phase = phase
+    return Turn(chosen, chosen_energy)
+
+
+@inlined
+def _choose_ring_and_position(
+    space: Space,
+    tables: Tables,
+    image: np.ndarray,
+    waiting: Waiting,
+    turn: Turn,
+    trade_off: TradeOff,
+    basis: Basis,
+    records: np.ndarray,
+    index: int,
+) -> None:
+    """Make a waiting path record `index` and add it to the basis, unless its ring comes out as 0."""
+    record = records[index]
+    rings = tables.first_rings
+    bit_energy = trade_off.lagrange_multiplier * trade_off.step**2
+    delay = turn.path
+    azimuth = len(waiting.norms) + turn.path
+    fitted_curvature = (waiting.covariance[delay, delay] * waiting.covariance[azimuth, azimuth]) ** -0.5
+    energy = turn.energy
+    for attempt in range(2):  # moving a path changes its coefficient, and with it perhaps its grid
+        ring = _ring(space.planes, rings, energy, trade_off)
+        before = record[RING]
+        is_near_before = abs(math.sqrt(energy) / trade_off.step - before - 0.5) < 0.5 + STICKING
+        if attempt > 0 and ring > 0 and is_near_before:
+            break
+        record[RING] = ring
+        if ring == 0 or (attempt > 0 and syntax.class_of(rings, ring) == syntax.class_of(rings, before)):
+            break
+        # The fit's own curvature knows the neighbours, but holds only for small moves, so take the mean of the two.
+        error_weight = math.sqrt(fitted_curvature * CURVATURE * energy) / bit_energy
+        wanted = waiting.positions[turn.path]
+        placing.choose_position(space, tables, records, index, wanted, error_weight, basis.trial_position)
+        energy = placing.settle(space, tables, image, records, index, basis, turn.energy, bit_energy)
 
 
 @inner
-def _admit(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, index: int, bits: int, most: float) -> float:
-    """Code record `index`, unless it takes over `most` bits or leaves no room to end.
-
-    Return its length if it is coded, 0 if it is too dear, and about minus its length if it does not fit.
-    """
-    state, before = coder[0], rc.bits_used(coder)
-    kept = state[0], state[1], state[2], state[3]
+def _clear(records: np.ndarray, index: int) -> None:
     for field in range(FIELDS):
-        paths[index + 1, field] = 0
-    fits = syntax.code_path(coder, space, tables, paths, index, bits)
-    length, after = rc.bits_used(coder) - before, (state[0], state[1], state[2], state[3])
-    if fits and length <= most:
-        syntax.code_path(coder, space, tables, paths, index + 1, bits)
+        records[index, field] = 0
+
+
+@inlined
+def _admit(
+    coder: Coder, space: Space, tables: Tables, records: np.ndarray, index: int, bits: int, worth: float
+) -> Admission:
+    """Measure record `index`, unless it takes more bits than it is `worth` or leaves no room to end the payload."""
+    start = rc.mark(coder)
+    bits_before = rc.bits_used(coder)
+    fits = syntax.code_path(coder, space, tables, records, index, bits)
+    length = rc.bits_used(coder) - bits_before
+    end = rc.mark(coder)
+    pays = length <= worth
+    if fits and pays:
+        _clear(records, index + 1)
+        syntax.code_path(coder, space, tables, records, index + 1, bits)
         fits = rc.bits_used(coder) <= bits - 1e-9
-    state[0], state[1], state[2], state[3] = after if fits and length <= most else kept
-    return 0.0 if length > most else length if fits else -max(length, 10.0)
+    rc.rewind(coder, end if fits and pays else start)
+    missing_bits = max(length, LEAST_PATH_BITS) if pays and not fits else 0.0
+    return Admission(fits and pays, missing_bits)
 
 
 @inner
@@ -99,52 +186,40 @@ def round_paths(
     space: Space,
     tables: Tables,
     image: np.ndarray,
-    plan: np.ndarray,
+    plan: Plan,
     waiting: Waiting,
     basis: Basis,
-    knobs: Knobs,
+    trade_off: TradeOff,
     bits: int,
-    paths: np.ndarray,
-) -> tuple[float, int, float]:
-    """Round the waiting paths in turn, leaving out any that does not pay, or does not fit in `bits`.
-
-    Return the energy gained, the number of records, and the bits to spare: negative by about what did not fit.
-    """
-    (step, bit_worth), size = knobs, len(plan)
-    gained, count, missing, bit, rounded = 0.0, np.int64(0), 0.0, bit_worth * step**2, basis.rounded
-    for field in range(FIELDS):
-        paths[0, field] = 0
-    for turn in range(size):
-        is_reference = tables.relative and not turn
-        taken, planned = (0, plan[0, SIZE] ** 2) if is_reference else _next_path(space, tables, waiting, knobs)
-        path, values, power, waiting.norms[taken] = paths[count], basis.coefficients[count], planned, 0
-        # The fit's own curvature knows the neighbours, but holds only for small moves, so take the mean of the two.
-        fitted = (waiting.covariance[taken, taken] * waiting.covariance[size + taken, size + taken]) ** -0.5
-        for attempt in range(2):  # moving a path changes its coefficient, and with it perhaps its grid
-            steps = math.sqrt(power) / step
-            ring, before = _ring(space, tables, steps, bit_worth), path[RING]
-            if attempt and ring and abs(steps - before - 0.5) < 0.5 + STICKING:
-                break
-            path[RING] = ring
-            if not ring or (attempt and syntax.class_of(tables, ring) == syntax.class_of(tables, before)):
-                break
-            weight = math.sqrt(fitted * CURVATURE * power) / bit
-            placing.choose_position(space, tables, paths, count, waiting.plan[taken], weight, basis.cells)
-            power = placing.settle(space, tables, image, paths, count, basis, (planned, bit))
-        if not path[RING]:
+    records: np.ndarray,
+) -> Rounded:
+    """Round the waiting paths in turn into `records`, leaving out any that does not pay, or does not fit in `bits`."""
+    bit_energy = trade_off.lagrange_multiplier * trade_off.step**2
+    explained = 0.0
+    missing_bits = 0.0
+    count = ZERO
+    _clear(records, count)
+    for rank in range(len(plan.sizes)):
+        if tables.relative and rank == 0:
+            turn = Turn(rank, plan.sizes[0] ** 2)  # the reference is the strongest path, whatever its phase
+        else:
+            turn = _next_turn(tables.first_rings, waiting.matches, waiting.norms, trade_off)
+        waiting.norms[turn.path] = 0
+        _choose_ring_and_position(space, tables, image, waiting, turn, trade_off, basis, records, count)
+        if records[count, RING] == 0:
             continue
-        if tables.relative and not count and (values[0] or values[1]):
-            _turn_to_zero_phase(values, image, plan, space.sizes[AZIMUTH])
-            atoms.copy_rows(plan, waiting.plan, size)
-        _round_phases(space, path, values)
-        syntax.coefficient(space, path, rounded)
-        gain = 0.0
-        for plane in range(space.planes):
-            gain += step * rounded[plane] * (2 * values[plane] - step * rounded[plane])
-        length = _admit(coder, space, tables, paths, count, bits, gain / (PAYING * bit) if count else gain * 1e30)
-        if length > 0:
-            plans.follow(space, waiting, taken, basis, count)
-            gained, count = gained + gain, count + 1
-        missing -= min(length, 0.0)
-    paths[count, RING] = 0
-    return gained, int(count), bits - rc.bits_used(coder) - missing
+        if tables.relative and count == 0:
+            _turn_to_zero_phase(space, image, plan, waiting, basis)
+        exact = basis.coefficients[count]
+        energy = _round_coefficient(space.planes, records[count], exact, trade_off.step, basis.rounded)
+        # The first path is worth any number of bits, if it gains at all.
+        worth = energy / (PAYING * bit_energy) if count else energy * 1e30
+        admission = _admit(coder, space, tables, records, count, bits, worth)
+        missing_bits += admission.missing_bits
+        if admission.is_coded:
+            plans.project_out(waiting, basis, count)
+            plans.make_up_for(space, waiting, turn.path, basis.position)
+            explained += energy
+            count += 1
+    records[count, RING] = 0
+    return Rounded(explained, int(count), bits - rc.bits_used(coder) - missing_bits)

@@ -3,35 +3,56 @@
 A path is its ring (the size of its coefficient, in steps), then its position on a grid that is finer the larger the
 ring, then its phases. Its kind says whether its delay and its azimuth are offsets from those of an earlier path.
 The order of paths within a class would carry nothing, so they go by rising phase, and the tables expect that.
+
+A record is those integers for one path. `records` are int64 [path, field], and the first with ring 0 ends them.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
 from ancinet.bitstream.range_coder import Coder
-from ancinet.core.jit import allocating, inner
-from ancinet.multipath import atoms
-from ancinet.multipath.space import AZIMUTH, DELAY, ELEVATION, Space
+from ancinet.core.jit import ZERO, inlined, inner
+from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
 
 FINE = 4096  # units of position in a bin
 TABLE_UNIT = 128  # of those, in one entry of a table of positions
-CLASSES, ROOMS, KINDS, RANKS, STRENGTHS = 26, 16, 4, 12, 4
-SECTORS, PHASE_CLASSES = 16, 5  # of a turn of phase; and the classes that have their own table of it
-SECTORS_AT_ONCE = 2  # in the context of a class
+CLASSES = 26  # of rings; class 0 ends the payload
+KINDS = 4  # bit 0: the delay is an offset from the parent's; bit 1: the angles are
 LEAST_ROOM = 6  # bits; with fewer left, the payload ends without saying so
 
-# The columns of a path's record. The contexts are kept for learning the tables.
-RING, KIND, PARENT, SPLIT, PHASE, _, POSITION, _, _, CLASS, PREVIOUS, ROOM, RANK, STRENGTH = range(14)
-PHASES, SECTOR, SECTOR_BEFORE, FIELDS = range(14, 18)
+# How many values each context of the tables has.
+ROOMS = 16  # the bits left, on a logarithmic scale
+RANKS = 12  # a path's place in the payload
+STRENGTHS = 4  # how far its class is below the first path's
+SECTORS = 16  # of a turn of phase
+SECTORS_AT_ONCE = 2  # in the context of a class
+PHASE_CLASSES = 5  # the classes that have their own table of phases
+
+# The fields of a record: first what is sent.
+RING = 0
+KIND = 1
+PARENT = 2
+SPLIT = 3  # of the amplitude between two polarisations
+PHASE = 4  # one for each polarisation
+POSITION = 6  # one for each axis, in units of FINE from the origin
+# Then the contexts, which are kept for learning the tables.
+CLASS = 9
+PREVIOUS_CLASS = 10
+ROOM = 11
+RANK = 12
+STRENGTH = 13
+PHASE_COUNT = 14
+SECTOR = 15
+PREVIOUS_SECTOR = 16
+FIELDS = 17
 
 
 class Tables(NamedTuple):
     """Cumulative counts, and the rings that each class covers."""
 
-    classes: np.ndarray  # [previous class, its phase, room left, class]; class 0 ends the payload
+    classes: np.ndarray  # [previous class, its phase, room left, class]
     phases: np.ndarray  # [class, room left / 2, previous sector if of the same class, sector]
     kinds: np.ndarray  # [rank, strength, kind]
     parents: np.ndarray  # [kind, earlier path]
@@ -41,178 +62,208 @@ class Tables(NamedTuple):
     relative: bool  # for precoders: the first path's delay and phase are 0, and it anchors the rest
 
 
+class Cells(NamedTuple):
+    """A grid of offsets along one axis, and how likely each is."""
+
+    table: np.ndarray  # cumulative counts, an entry every TABLE_UNIT
+    length: int  # of the axis, in units of FINE
+    number: int  # of cells
+
+
+class Circle(NamedTuple):
+    """The phases of a ring, and how likely each is."""
+
+    table: np.ndarray  # cumulative counts by sector
+    number: int  # of phases
+
+
 @inner
-def class_of(tables: Tables, ring: int) -> int:
+def class_of(first_rings: np.ndarray, ring: int) -> int:
     found = 0
-    while tables.first_rings[found + 1] <= ring:
+    while first_rings[found + 1] <= ring:
         found += 1
     return found
 
 
 @inner
-def strength_of(paths: np.ndarray, index: int, own_class: int) -> int:
+def strength_of(records: np.ndarray, index: int, ring_class: int) -> int:
     """0 for the first path; for the rest, 1 to 3 as they fall below it."""
-    return min(1 + max(paths[0, CLASS] - own_class, 0) // 2, STRENGTHS - 1) if index else 0
+    if index == 0:
+        return 0
+    return min(1 + max(records[0, CLASS] - ring_class, 0) // 2, STRENGTHS - 1)
 
 
 @inner
-def anchor(tables: Tables, paths: np.ndarray, index: int, kind: int, parent: int, axis: int) -> int:
+def follows_parent(kind: int, axis: int) -> bool:
+    """Whether a path of this kind is an offset from its parent along `axis`. Elevation goes with azimuth."""
+    return (kind >> np.minimum(axis, AZIMUTH)) & 1 == 1
+
+
+@inner
+def anchor(relative: bool, records: np.ndarray, index: int, kind: int, parent: int, axis: int) -> int:
     """The position from which a path's grid along `axis` is laid out."""
-    if kind >> min(axis, AZIMUTH) & 1:
-        return paths[parent, POSITION + axis]
-    return paths[0, POSITION + axis] if index and (tables.relative or axis == ELEVATION) else 0
+    if follows_parent(kind, axis):
+        return records[parent, POSITION + axis]
+    if index > 0 and (relative or axis == ELEVATION):
+        return records[0, POSITION + axis]
+    return 0
 
 
 @inner
-def edge(table: np.ndarray, length: int, cells: int, cell: int) -> int:
-    """The cumulative count at the lower edge of `cell`. Cell 0 is centred on offset 0, so it wraps around."""
-    at, turn = (2 * cell - 1) * length // (2 * cells), 0
-    if at < 0:
-        at, turn = at + length, table[length // TABLE_UNIT] * TABLE_UNIT
-    below = table[at // TABLE_UNIT]
-    return below * TABLE_UNIT + (table[at // TABLE_UNIT + 1] - below) * (at % TABLE_UNIT) - turn
+def total_count(cells: Cells) -> int:
+    return cells.table[cells.length // TABLE_UNIT] * TABLE_UNIT
 
 
 @inner
-def _position(coder: Coder, table: np.ndarray, length: int, cells: int, offset: int) -> int:
-    cell, first = (2 * offset * cells + length) // (2 * length) % cells, edge(table, length, cells, np.int64(0))
-    total = table[length // TABLE_UNIT] * TABLE_UNIT
-    if rc.is_reading(coder):
-        part, cell, above = rc.peek(coder, total), 0, cells
-        while above - cell > 1:
-            middle = (cell + above) // 2
-            cell, above = (middle, above) if edge(table, length, cells, middle) - first <= part else (cell, middle)
-    low = edge(table, length, cells, cell)
-    rc.interval(coder, low - first, edge(table, length, cells, cell + 1) - low, total)
-    return cell * length // cells
+def count_below_cell(cells: Cells, cell: int) -> int:
+    """The cumulative count at the lower edge of `cell`. Cell 0 is centred on offset 0, so its edge is negative."""
+    edge = (2 * cell - 1) * cells.length // (2 * cells.number)
+    wrapped = 0
+    if edge < 0:
+        edge += cells.length
+        wrapped = total_count(cells)
+    below = cells.table[edge // TABLE_UNIT]
+    above = cells.table[edge // TABLE_UNIT + 1]
+    return below * TABLE_UNIT + (above - below) * (edge % TABLE_UNIT) - wrapped
+
+
+@inner
+def nearest_cell(length: int, cells: int, offset: int) -> int:
+    """The cell, of `cells` over `length`, that holds `offset`."""
+    return (2 * (offset % length) * cells + length) // (2 * length) % cells
+
+
+@inner
+def cell_position(length: int, cells: int, start: int, cell: int) -> int:
+    """The centre of `cell`, on a grid that is laid out from `start`."""
+    return (start + cell * length // cells) % length
 
 
 @inner
 def splits(ring: int, planes: int) -> int:
-    """In how many ways a ring's amplitude can be shared between two polarisations."""
-    return (22 * (2 * ring + 1) + 14) // 28 if planes > 2 else 1
+    """In how many ways a ring's amplitude can be shared between two polarisations: one a step on a quarter circle."""
+    if planes == 2:
+        return 1
+    return (22 * (2 * ring + 1) + 14) // 28
 
 
 @inner
 def phases(ring: int, planes: int, split: int, polarisation: int) -> int:
-    """How many phases a polarisation has: one a step around its circle. Bhaskara's rule stands in for the sine."""
+    """How many phases a polarisation has: one a step around its circle. π is 22/7."""
+    diameter = 2 * ring + 1
     if planes == 2:
-        return (22 * (2 * ring + 1) + 3) // 7
+        return (22 * diameter + 3) // 7
+    # The split scales the diameter by a sine, for which Bhaskara's rule stands in.
     half_turn = 4 * splits(ring, planes)
     angle = 2 * split + 1 if polarisation else half_turn // 2 - 2 * split - 1
     product = angle * (half_turn - angle)
-    return max(1, (44 * (2 * ring + 1) * 16 * product // (5 * half_turn**2 - 4 * product) + 7) // 14)
+    return max(1, (44 * diameter * 16 * product // (5 * half_turn**2 - 4 * product) + 7) // 14)
 
 
 @inner
-def _phase_edge(table: np.ndarray, count: int, phase: int) -> int:
-    """The cumulative count below `phase`, of `count` phases."""
-    sector = min(phase * SECTORS // count, SECTORS - 1)
-    return table[sector] * count + (table[sector + 1] - table[sector]) * (phase * SECTORS - sector * count)
+def _count_below_phase(circle: Circle, phase: int) -> int:
+    table, number = circle
+    sector = min(phase * SECTORS // number, SECTORS - 1)
+    return table[sector] * number + (table[sector + 1] - table[sector]) * (phase * SECTORS - sector * number)
+
+
+_code_cell = rc.coded_by(count_below_cell)
+_code_phase = rc.coded_by(_count_below_phase)
 
 
 @inner
-def _first_phase(coder: Coder, table: np.ndarray, count: int, phase: int) -> int:
-    if rc.is_reading(coder):
-        part, phase, above = rc.peek(coder, table[-1] * count), 0, count
-        while above - phase > 1:
-            middle = (phase + above) // 2
-            phase, above = (middle, above) if _phase_edge(table, count, middle) <= part else (phase, middle)
-    low = _phase_edge(table, count, phase)
-    rc.interval(coder, low, _phase_edge(table, count, phase + 1) - low, table[-1] * count)
-    return phase
-
-
-@inner
-def code_path(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, index: int, bits: int) -> bool:
-    """Code record `index`, or the end if its ring is 0. Return whether it was a path."""
-    path, left, room = paths[index], bits - rc.whole_bits_used(coder), 0
-    if left < LEAST_ROOM or index == tables.parents.shape[1] - 1:
-        return False
-    while room < ROOMS - 1 and left * left >= 81 << room:  # a step every half octave from 9 bits
+def _set_contexts(records: np.ndarray, index: int, bits_left: int) -> None:
+    room = 0
+    while room < ROOMS - 1 and bits_left * bits_left >= 81 << room:  # a step every half octave from 9 bits
         room += 1
-    path[PREVIOUS], path[ROOM], path[RANK] = paths[index - 1, CLASS] if index else 0, room, min(index, RANKS - 1)
-    path[SECTOR_BEFORE] = paths[index - 1, SECTOR] if index else 0
-    table = tables.classes[path[PREVIOUS], path[SECTOR_BEFORE] // SECTORS_AT_ONCE, room]
-    found = rc.symbol(coder, class_of(tables, path[RING]), table)
-    path[CLASS], path[STRENGTH], first = found, strength_of(paths, index, found), np.int64(tables.first_rings[found])
-    if not found:
-        return False
-    path[RING] = first + rc.uniform(coder, path[RING] - first, tables.first_rings[found + 1] - first)
-    path[KIND] = rc.symbol(coder, path[KIND], tables.kinds[path[RANK], path[STRENGTH]]) if index else 0
-    path[PARENT] = rc.symbol(coder, path[PARENT], tables.parents[path[KIND]][: index + 1]) if path[KIND] else 0
-    is_reference = tables.relative and not index
+    records[index, ROOM] = room
+    records[index, RANK] = min(index, RANKS - 1)
+    records[index, PREVIOUS_CLASS] = records[index - 1, CLASS] if index else 0
+    records[index, PREVIOUS_SECTOR] = records[index - 1, SECTOR] if index else 0
+
+
+@inlined
+def _code_position(coder: Coder, space: Space, tables: Tables, records: np.ndarray, index: int) -> None:
+    record = records[index]
+    kind = parent = ZERO
+    if index > 0:
+        kind = rc.symbol(coder, record[KIND], tables.kinds[record[RANK], record[STRENGTH]])
+    if kind > 0:
+        parent = rc.symbol(coder, record[PARENT], tables.parents[kind][: index + 1])
+    record[KIND] = kind
+    record[PARENT] = parent
     for axis in range(space.axes):
-        length, start = FINE * space.spans[axis], anchor(tables, paths, index, path[KIND], path[PARENT], axis)
-        cells = 1 if is_reference and axis == DELAY else np.int64(tables.cells[axis, found])
-        table = tables.positions[axis, path[KIND], path[STRENGTH]]
-        path[POSITION + axis] = (
-            start + _position(coder, table, length, cells, (path[POSITION + axis] - start) % length)
-        ) % length
-    if space.planes > 2:
-        # A split is as likely as the area of its torus, which grows as sin 2ψ: nearly a parabola.
-        count, split, below = splits(path[RING], space.planes), 0, 0
-        total = count * (count + 1) * (count + 2) // 6
-        part = rc.peek(coder, total)
-        while below + (split + 1) * (count - split) <= part if rc.is_reading(coder) else split < path[SPLIT]:
-            below, split = below + (split + 1) * (count - split), split + 1
-        rc.interval(coder, below, (split + 1) * (count - split), total)
-        path[SPLIT] = split
-    for side in range(space.planes // 2):
-        count = 1 if is_reference and not side else phases(path[RING], space.planes, path[SPLIT], side)
-        if side:
-            path[PHASE + side] = rc.uniform(coder, path[PHASE + side], count)
-        else:
-            before = path[SECTOR_BEFORE] if found == path[PREVIOUS] else SECTORS
-            table = tables.phases[min(found, PHASE_CLASSES) - 1, room // 2, before]
-            path[PHASE], path[PHASES] = _first_phase(coder, table, count, path[PHASE] % count), count
-            path[SECTOR] = 0 if is_reference else (2 * path[PHASE] + 1) * SECTORS // (2 * count)
+        length = FINE * space.spans[axis]
+        number = np.int64(tables.cells[axis, record[CLASS]])
+        if tables.relative and index == 0 and axis == DELAY:
+            number = np.int64(1)
+        cells = Cells(tables.positions[axis, kind, record[STRENGTH]], length, number)  # type: ignore[arg-type]
+        start = anchor(tables.relative, records, index, kind, parent, axis)
+        cell = nearest_cell(length, number, record[POSITION + axis] - start)
+        cell = _code_cell(coder, cell, cells, number, total_count(cells))
+        record[POSITION + axis] = cell_position(length, number, start, cell)
+
+
+@inner
+def _count_below_split(number: int, split: int) -> int:
+    """A split is as likely as the area of its torus, which grows as sin 2ψ: nearly (split + 1)(number − split)."""
+    return split * (split + 1) * (3 * number + 2 - 2 * split) // 6
+
+
+_code_split = rc.coded_by(_count_below_split)
+
+
+@inlined
+def _code_phases(coder: Coder, planes: int, tables: Tables, record: np.ndarray, is_reference: bool) -> None:
+    if planes > 2:
+        number = splits(record[RING], planes)
+        record[SPLIT] = _code_split(coder, record[SPLIT], number, number, _count_below_split(number, number))
+    before = record[PREVIOUS_SECTOR] if record[CLASS] == record[PREVIOUS_CLASS] else SECTORS
+    table = tables.phases[min(record[CLASS], PHASE_CLASSES) - 1, record[ROOM] // 2, before]
+    number = 1 if is_reference else phases(record[RING], planes, record[SPLIT], ZERO)
+    record[PHASE] = _code_phase(coder, record[PHASE] % number, Circle(table, number), number, table[-1] * number)
+    record[PHASE_COUNT] = number
+    record[SECTOR] = 0 if is_reference else (2 * record[PHASE] + 1) * SECTORS // (2 * number)
+    for polarisation in range(1, planes // 2):
+        number = phases(record[RING], planes, record[SPLIT], polarisation)
+        record[PHASE + polarisation] = rc.uniform(coder, record[PHASE + polarisation], number)
+
+
+@inner
+def code_path(coder: Coder, space: Space, tables: Tables, records: np.ndarray, index: int, bits: int) -> bool:
+    """Code record `index` of a payload of `bits`, or the end if its ring is 0. Return whether it was a path."""
+    bits_left = bits - rc.whole_bits_used(coder)
+    if bits_left < LEAST_ROOM or index == tables.parents.shape[1] - 1:
+        return False
+    _set_contexts(records, index, bits_left)
+    record = records[index]
+    table = tables.classes[record[PREVIOUS_CLASS], record[PREVIOUS_SECTOR] // SECTORS_AT_ONCE, record[ROOM]]
+    ring_class = rc.symbol(coder, class_of(tables.first_rings, record[RING]), table)
+    record[CLASS] = ring_class
+    record[STRENGTH] = strength_of(records, index, ring_class)
+    if ring_class == 0:
+        return False
+    first_ring = np.int64(tables.first_rings[ring_class])
+    rings = tables.first_rings[ring_class + 1] - first_ring
+    record[RING] = first_ring + rc.uniform(coder, record[RING] - first_ring, rings)
+    _code_position(coder, space, tables, records, index)
+    _code_phases(coder, space.planes, tables, record, tables.relative and index == 0)
     return True
 
 
-@inner
-def code_paths(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, bits: int) -> int:
+@inlined
+def code_paths(coder: Coder, space: Space, tables: Tables, records: np.ndarray, bits: int) -> np.int64:
     """Code records up to the first with ring 0, and return how many there were."""
-    count = np.int64(0)
-    while code_path(coder, space, tables, paths, count, bits):
+    count = ZERO
+    while code_path(coder, space, tables, records, count, bits):
         count += 1
-    return int(count)
+    return count
 
 
-@inner
-def write_paths(coder: Coder, space: Space, tables: Tables, paths: np.ndarray, bits: int) -> None:
+@inlined
+def write_paths(coder: Coder, space: Space, tables: Tables, records: np.ndarray, bits: int) -> None:
     """Write the records and end the payload, on as few bits as will do."""
-    for index in range(len(paths)):
-        paths[index, ROOM] = -1  # stays so where no symbol is written
-    code_paths(coder, space, tables, paths, bits)
+    for index in range(len(records)):
+        records[index, ROOM] = -1  # stays so where no symbol is written
+    code_paths(coder, space, tables, records, bits)
     rc.finish(coder, min(bits, rc.whole_bits_used(coder)))
-
-
-@inner
-def place(space: Space, path: np.ndarray, position: np.ndarray) -> None:
-    """A record's position in bins."""
-    for axis in range(3):
-        position[axis] = space.origins[axis] + path[POSITION + axis] / FINE if axis < space.axes else 0.0
-
-
-@inner
-def coefficient(space: Space, path: np.ndarray, values: np.ndarray) -> None:
-    """A record's coefficient for each plane, in steps."""
-    share = math.pi / 2 * (path[SPLIT] + 0.5) / splits(path[RING], space.planes) if space.planes > 2 else 0.0
-    for side in range(space.planes // 2):
-        radius = (path[RING] + 0.5) * (math.sin(share) if side else math.cos(share))
-        phase = 2 * math.pi * path[PHASE + side] / phases(path[RING], space.planes, path[SPLIT], side)
-        values[2 * side], values[2 * side + 1] = radius * math.cos(phase), radius * math.sin(phase)
-
-
-@allocating
-def render(space: Space, paths: np.ndarray, count: int, step: float, image: np.ndarray) -> None:
-    """Add the records to `image`. Coefficients are in the Gram-Schmidt basis, where close paths stay bounded."""
-    rows, columns = atoms.new_factors(space, count + 1)
-    positions, gains, factor = np.empty((count, 3)), np.empty((count, space.planes)), np.empty((count, count))
-    for index in range(count):
-        place(space, paths[index], positions[index])
-        coefficient(space, paths[index], gains[index])
-        atoms.extend_basis(space, positions[index], rows, columns, factor, index)
-    atoms.backward(factor, gains, count)
-    atoms.add_atoms(space, positions, gains, count, step, image)

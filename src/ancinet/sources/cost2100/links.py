@@ -1,33 +1,64 @@
-"""Draw a link's paths. Points in the plane z = 0 are complex numbers."""
+"""Draw a link's paths. Points in the plane z = 0 are complex numbers, in metres."""
 
 import cmath
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.core.jit import inner, kernel
+from ancinet.core.jit import inlined, inner, kernel
 from ancinet.sources.cost2100.scenarios import Environment
 
 LIGHT_SPEED = 3e8
 MAX_REGIONS = 128  # in sight of one user; the mean is under 25 in every scenario
+CLUSTER_BEARING = math.radians(43)  # of a far cluster from its visibility region, as the base station sees them
+CLUSTER_BEARING_SPREAD = math.radians(39)
+
+# The fields of a path: radians, seconds, and its gain.
 AZIMUTH, DELAY, REAL, IMAGINARY = range(4)
+
+# A cluster's spreads, in the order of `Environment.spreads`.
+SPREADS = 6
+SHADOWING, DELAY_SPREAD, DEPARTURE_AZIMUTH, DEPARTURE_ELEVATION, ARRIVAL_AZIMUTH, ARRIVAL_ELEVATION = range(SPREADS)
+
+
+class FarClusters(NamedTuple):
+    """The far clusters that a user sees, [cluster]."""
+
+    anchors: np.ndarray  # the centre of the visibility region that each is laid out from
+    amplitudes: np.ndarray  # the largest gain among its regions
+    regions: np.ndarray  # how many visibility regions it has
+    seen: np.ndarray  # how many of those hold the user
+
+
+class Side(NamedTuple):
+    """A cluster as one end of the link sees it."""
+
+    centre: complex  # from that end
+    axis: complex  # the direction of its depth
+    depth: float  # this and the next two are radii
+    width: float
+    height: float
 
 
 def spread_mixing(environment: Environment) -> np.ndarray:
-    """The matrix that gives six independent normals the correlations of a cluster's spreads."""
-    correlation = np.zeros((6, 6))
-    linked = [1, 2, 4]
+    """The lower triangular matrix [6, 6] that gives independent normals the correlations of a cluster's spreads."""
+    correlation = np.zeros((SPREADS, SPREADS))
+    linked = [DELAY_SPREAD, DEPARTURE_AZIMUTH, ARRIVAL_AZIMUTH]
     correlation[np.ix_(linked, linked)] = environment.spread_correlation
-    correlation[0, linked] = correlation[linked, 0] = environment.shadowing_correlation
+    correlation[SHADOWING, linked] = correlation[linked, SHADOWING] = environment.shadowing_correlation
     np.fill_diagonal(correlation, 1.0)
     return np.linalg.cholesky(correlation)
 
 
 @inner
 def _poisson(rng: np.random.Generator, mean: float) -> int:
-    count, product, limit = 0, rng.random(), math.exp(-mean)
+    limit = math.exp(-mean)
+    count = 0
+    product = rng.random()
     while product > limit:
-        count, product = count + 1, product * rng.random()
+        count += 1
+        product *= rng.random()
     return count
 
 
@@ -38,9 +69,9 @@ def _in_disc(rng: np.random.Generator, radius: float) -> complex:
 
 @inner
 def _draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray, spreads: np.ndarray) -> None:
-    for index in range(6):
+    for index in range(SPREADS):
         spreads[index] = rng.standard_normal()
-    for index in range(5, -1, -1):  # in place, since the mixing is lower triangular
+    for index in range(SPREADS - 1, -1, -1):  # in place, since the mixing is lower triangular
         normal = 0.0
         for other in range(index + 1):
             normal += mixing[index, other] * spreads[other]
@@ -48,77 +79,102 @@ def _draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray
         spreads[index] = median * math.exp(deviation * normal)
 
 
+@inlined
+def _owner(clusters: FarClusters, count: int, pick: float) -> int:
+    """The cluster that owns region `pick` of those not yet seen, or `count` if it is none of those found."""
+    cluster = 0
+    while cluster < count and pick >= clusters.regions[cluster] - clusters.seen[cluster]:
+        pick -= clusters.regions[cluster] - clusters.seen[cluster]
+        cluster += 1
+    return cluster
+
+
 @inner
-def _visible_clusters(
-    rng: np.random.Generator, env: Environment, user: complex, anchors: np.ndarray, table: np.ndarray
-) -> int:
-    """Find the active far clusters; fill their anchors, and `table` with amplitude, size and regions seen."""
-    amplitudes, sizes, seen = table[0], table[1], table[2]
+def _look_for_clusters(rng: np.random.Generator, env: Environment, user: complex, clusters: FarClusters) -> int:
+    """Draw the visibility regions that hold the user, fill `clusters` with their owners, and return how many."""
     core = env.region_radius - env.region_transition
     sharpness = 2 * math.sqrt(2 * env.carrier / (LIGHT_SPEED * env.region_transition))
     log_miss = math.log1p(-((env.region_radius / env.cell_radius) ** 2))
+    far_clusters = max(1, _poisson(rng, env.far_clusters)) if env.far_clusters_vary else env.far_clusters
+    regions = round(far_clusters * (env.cell_radius / core) ** 2)
     count = 0
-    while count == 0:
-        far_clusters = max(1, _poisson(rng, env.far_clusters)) if env.far_clusters_vary else env.far_clusters
-        regions = round(far_clusters * (env.cell_radius / core) ** 2)
-        position = 0.0
-        for regions_seen in range(MAX_REGIONS):
-            # Geometric gaps between the regions in sight make their number binomial.
-            position += math.floor(math.log1p(-rng.random()) / log_miss) + 1
-            if position > regions:
-                break
-            offset = _in_disc(rng, env.region_radius)
-            cluster, pick = 0, rng.random() * (regions - regions_seen)
-            while cluster < count and pick >= sizes[cluster] - seen[cluster]:
-                pick -= sizes[cluster] - seen[cluster]
-                cluster += 1
-            if cluster == count:
-                extra = env.extra_regions
-                sizes[cluster] = 1 + _poisson(rng, extra) + (rng.random() < extra / (1 + extra))
-                amplitudes[cluster] = seen[cluster] = 0
-                count += 1
-            seen[cluster] += 1
-            if rng.random() * seen[cluster] < 1:
-                anchors[cluster] = user + offset
-            amplitude = 0.5 - math.atan(sharpness * (abs(offset) - core)) / math.pi
-            amplitudes[cluster] = max(amplitudes[cluster], amplitude)
-    for cluster in range(count):
-        if rng.random() * sizes[cluster] >= seen[cluster]:
-            anchors[cluster] = user
-            while abs(anchors[cluster] - user) < env.region_radius:
-                anchors[cluster] = _in_disc(rng, env.cell_radius)
+    region = 0.0
+    for regions_seen in range(MAX_REGIONS):
+        # Geometric gaps between the regions in sight make their number binomial.
+        region += math.floor(math.log1p(-rng.random()) / log_miss) + 1
+        if region > regions:
+            break
+        offset = _in_disc(rng, env.region_radius)
+        cluster = _owner(clusters, count, rng.random() * (regions - regions_seen))
+        if cluster == count:
+            clusters.regions[cluster] = 1 + _poisson(rng, env.extra_regions)
+            # A cluster that is met through one of its regions is likelier to have many.
+            if rng.random() < env.extra_regions / (1 + env.extra_regions):
+                clusters.regions[cluster] += 1
+            clusters.amplitudes[cluster] = 0
+            clusters.seen[cluster] = 0
+            count += 1
+        clusters.seen[cluster] += 1
+        if rng.random() * clusters.seen[cluster] < 1:  # each region seen is as likely to be the anchor
+            clusters.anchors[cluster] = user + offset
+        amplitude = 0.5 - math.atan(sharpness * (abs(offset) - core)) / math.pi
+        clusters.amplitudes[cluster] = max(clusters.amplitudes[cluster], amplitude)
     return count
 
 
-# One side of a cluster: its centre as seen from its end of the link, its depth axis, and three radii.
-Side = tuple[complex, complex, float, float, float]
+@inlined
+def _visible_clusters(rng: np.random.Generator, env: Environment, user: complex, clusters: FarClusters) -> int:
+    """Fill `clusters` with at least one active far cluster, and return how many."""
+    count = 0
+    while count == 0:
+        count = _look_for_clusters(rng, env, user, clusters)
+    for cluster in range(count):
+        is_anchored_out_of_sight = rng.random() * clusters.regions[cluster] >= clusters.seen[cluster]
+        if is_anchored_out_of_sight:
+            clusters.anchors[cluster] = user
+            while abs(clusters.anchors[cluster] - user) < env.region_radius:
+                clusters.anchors[cluster] = _in_disc(rng, env.cell_radius)
+    return count
 
 
 @inner
 def _place(side: Side, depth: float, width: float, height: float) -> tuple[complex, float]:
-    centre, axis, depth_radius, width_radius, height_radius = side
-    point = centre + axis * complex(depth * depth_radius, width * width_radius)
-    return point, math.sqrt(point.real**2 + point.imag**2 + (height * height_radius) ** 2)
+    """A scatterer's point in the plane and its distance, from its offsets in radii."""
+    point = side.centre + side.axis * complex(depth * side.depth, width * side.width)
+    return point, math.sqrt(point.real**2 + point.imag**2 + (height * side.height) ** 2)
+
+
+@inner
+def _power(paths: np.ndarray) -> float:
+    total = 0.0
+    for index in range(len(paths)):
+        total += paths[index, REAL] ** 2 + paths[index, IMAGINARY] ** 2
+    return total
+
+
+@inner
+def _amplify(paths: np.ndarray, amplitude: float) -> None:
+    for index in range(len(paths)):
+        paths[index, REAL] *= amplitude
+        paths[index, IMAGINARY] *= amplitude
 
 
 @inner
 def _scatter(
     rng: np.random.Generator, departure: Side, arrival: Side, link_delay: float, power: float, paths: np.ndarray
 ) -> None:
-    """Fill `paths` with the scatterers of one cluster."""
-    total = 0.0
-    for path in paths:
-        depth, width, height = rng.standard_normal() / 3, rng.standard_normal() / 3, rng.standard_normal() / 3
+    """Fill `paths` with the scatterers of one cluster. Its radii are three standard deviations."""
+    for index in range(len(paths)):
+        depth = rng.standard_normal() / 3
+        width = rng.standard_normal() / 3
+        height = rng.standard_normal() / 3
         scatterer, outward = _place(departure, depth, width, height)
-        inward = _place(arrival, depth, width, height)[1]
-        path[AZIMUTH] = math.atan2(scatterer.imag, scatterer.real)
-        path[DELAY] = (outward + inward) / LIGHT_SPEED + link_delay
-        path[REAL], path[IMAGINARY] = rng.standard_normal(), rng.standard_normal()
-        total += path[REAL] ** 2 + path[IMAGINARY] ** 2
-    scale = math.sqrt(power / total)
-    for path in paths:
-        path[REAL] *= scale
-        path[IMAGINARY] *= scale
+        _, inward = _place(arrival, depth, width, height)
+        paths[index, AZIMUTH] = math.atan2(scatterer.imag, scatterer.real)
+        paths[index, DELAY] = (outward + inward) / LIGHT_SPEED + link_delay
+        paths[index, REAL] = rng.standard_normal()
+        paths[index, IMAGINARY] = rng.standard_normal()
+    _amplify(paths, math.sqrt(power / _power(paths)))
 
 
 @inner
@@ -131,64 +187,91 @@ def _far_cluster(
     spreads: np.ndarray,
     paths: np.ndarray,
 ) -> None:
+    """Fill `paths` with a single-bounce cluster, or a twin cluster whose second half lies near `anchor`."""
     station = complex(env.base_station[0], env.base_station[1])
-    bearing = cmath.phase(anchor - station) + math.radians(43)
-    depth = spreads[1] * LIGHT_SPEED / 2
+    bearing = cmath.phase(anchor - station) + CLUSTER_BEARING
     distance = env.cell_radius * rng.random()
-    heading = cmath.rect(1.0, bearing + math.radians(39) * rng.standard_normal())
-    width, height = distance * math.tan(spreads[2] / 2), distance * math.tan(spreads[3] / 2)
-    departure = (distance * heading, -heading, depth, width, height)
+    heading = cmath.rect(1.0, bearing + CLUSTER_BEARING_SPREAD * rng.standard_normal())
+    depth = spreads[DELAY_SPREAD] * LIGHT_SPEED / 2
+    width = distance * math.tan(spreads[DEPARTURE_AZIMUTH] / 2)
+    height = distance * math.tan(spreads[DEPARTURE_ELEVATION] / 2)
+    departure = Side(distance * heading, -heading, depth, width, height)
     if rng.random() < env.single_bounce:
-        arrival = (station + distance * heading - user, -heading, depth, width, height)
+        arrival = Side(station + distance * heading - user, -heading, depth, width, height)
         link_delay = 0.0
     else:
-        twin_distance = width / math.tan(spreads[4] / 2)
-        heading = cmath.rect(1.0, bearing + math.radians(39) * rng.standard_normal())
-        height = twin_distance * math.tan(spreads[5] / 2)
-        arrival = (anchor + twin_distance * heading - user, -heading, depth, width, height)
-        link_delay = env.link_delay[0] - env.link_delay[1] * math.log1p(-rng.random())
-    centre_delay = (distance + abs(arrival[0])) / LIGHT_SPEED + link_delay
-    excess = min(centre_delay, env.decay_cutoff) - abs(user - station) / LIGHT_SPEED
-    _scatter(rng, departure, arrival, link_delay, amplitude**2 * spreads[0] * math.exp(-env.decay_rate * excess), paths)
+        twin_distance = width / math.tan(spreads[ARRIVAL_AZIMUTH] / 2)
+        heading = cmath.rect(1.0, bearing + CLUSTER_BEARING_SPREAD * rng.standard_normal())
+        height = twin_distance * math.tan(spreads[ARRIVAL_ELEVATION] / 2)
+        arrival = Side(anchor + twin_distance * heading - user, -heading, depth, width, height)
+        least_delay, mean_excess = env.link_delay
+        link_delay = least_delay - mean_excess * math.log1p(-rng.random())
+    centre_delay = (distance + abs(arrival.centre)) / LIGHT_SPEED + link_delay
+    excess_delay = min(centre_delay, env.decay_cutoff) - abs(user - station) / LIGHT_SPEED
+    power = amplitude**2 * spreads[SHADOWING] * math.exp(-env.decay_rate * excess_delay)
+    _scatter(rng, departure, arrival, link_delay, power, paths)
+
+
+@inlined
+def _local_cluster(
+    rng: np.random.Generator, centre: complex, station: complex, user: complex, spreads: np.ndarray, paths: np.ndarray
+) -> None:
+    """Fill `paths` with a flat cluster around `centre`."""
+    radius = spreads[DELAY_SPREAD] * LIGHT_SPEED / 2
+    departure = Side(centre - station, 1 + 0j, radius, radius, radius / 20)
+    arrival = Side(centre - user, 1 + 0j, radius, radius, radius / 20)
+    _scatter(rng, departure, arrival, 0.0, spreads[SHADOWING], paths)
+
+
+@inlined
+def _has_line_of_sight(rng: np.random.Generator, env: Environment, station: complex, user: complex) -> bool:
+    centre = station + (env.sight_cutoff - env.sight_radius) * complex(rng.random(), rng.random())
+    return abs(user - station) <= env.sight_cutoff and abs(user - centre) <= env.sight_radius
+
+
+@inlined
+def _line_of_sight(
+    rng: np.random.Generator, env: Environment, to_user: complex, scattered_power: float, path: np.ndarray
+) -> None:
+    mean_db, deviation_db = env.sight_factor_db
+    factor_db = mean_db + deviation_db * rng.standard_normal()
+    path[AZIMUTH] = cmath.phase(to_user)
+    path[DELAY] = abs(to_user) / LIGHT_SPEED
+    path[REAL] = math.sqrt(scattered_power * 10 ** (factor_db / 10))
+    path[IMAGINARY] = 0.0
 
 
 @kernel
 def draw_links(
     rng: np.random.Generator, env: Environment, mixing: np.ndarray, paths: np.ndarray, ends: np.ndarray
 ) -> None:
-    """Fill `paths` [path, (azimuth, delay, real, imaginary)] with links, and `ends` with where each one ends."""
+    """Fill `paths` [path, (radians, seconds, real, imaginary)] with links, and `ends` [link] with where each ends."""
     station = complex(env.base_station[0], env.base_station[1])
-    anchors, table, spreads = np.empty(MAX_REGIONS, np.complex128), np.empty((3, MAX_REGIONS)), np.empty(6)
+    spreads = np.empty(SPREADS)
+    clusters = FarClusters(
+        anchors=np.empty(MAX_REGIONS, np.complex128),
+        amplitudes=np.empty(MAX_REGIONS),
+        regions=np.empty(MAX_REGIONS),
+        seen=np.empty(MAX_REGIONS),
+    )
+    local_clusters = 2 if env.local_cluster_at_base_station else 1
     end = 0
     for link in range(len(ends)):
         start = end
         user = env.user_range * complex(2 * rng.random() - 1, 2 * rng.random() - 1)
-        distance = abs(user - station)
-        for cluster in range(_visible_clusters(rng, env, user, anchors, table)):
+        for cluster in range(_visible_clusters(rng, env, user, clusters)):
             _draw_spreads(rng, env, mixing, spreads)
-            _far_cluster(
-                rng, env, user, anchors[cluster], table[0, cluster], spreads, paths[end : end + env.scatterers]
-            )
+            scatterers = paths[end : end + env.scatterers]
+            _far_cluster(rng, env, user, clusters.anchors[cluster], clusters.amplitudes[cluster], spreads, scatterers)
             end += env.scatterers
-        for local in range(1 + env.local_cluster_at_base_station):
+        for local in range(local_clusters):
             _draw_spreads(rng, env, mixing, spreads)
-            centre, radius = station if local else user, spreads[1] * LIGHT_SPEED / 2
-            departure = (centre - station, 1 + 0j, radius, radius, radius / 20)
-            arrival = (centre - user, 1 + 0j, radius, radius, radius / 20)
-            _scatter(rng, departure, arrival, 0.0, spreads[0], paths[end : end + env.scatterers])
+            centre = user if local == 0 else station
+            _local_cluster(rng, centre, station, user, spreads, paths[end : end + env.scatterers])
             end += env.scatterers
-        sight_centre = station + (env.sight_cutoff - env.sight_radius) * complex(rng.random(), rng.random())
-        if distance <= env.sight_cutoff and abs(user - sight_centre) <= env.sight_radius:
-            power = 0.0
-            for path in paths[start:end]:
-                power += path[REAL] ** 2 + path[IMAGINARY] ** 2
-            factor_db = env.sight_factor_db[0] + env.sight_factor_db[1] * rng.standard_normal()
-            sight = paths[end]
-            sight[AZIMUTH], sight[DELAY] = cmath.phase(user - station), distance / LIGHT_SPEED
-            sight[REAL], sight[IMAGINARY] = math.sqrt(power * 10 ** (factor_db / 10)), 0.0
+        if _has_line_of_sight(rng, env, station, user):
+            _line_of_sight(rng, env, user - station, _power(paths[start:end]), paths[end])
             end += 1
-        free_space = LIGHT_SPEED / (env.carrier * 4 * math.pi * distance)
-        for path in paths[start:end]:
-            path[REAL] *= free_space
-            path[IMAGINARY] *= free_space
+        free_space = LIGHT_SPEED / (env.carrier * 4 * math.pi * abs(user - station))
+        _amplify(paths[start:end], free_space)
         ends[link] = end

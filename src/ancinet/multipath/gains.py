@@ -1,0 +1,196 @@
+"""The best gains for paths at given positions, and the steps in position that improve on them.
+
+`positions` are [path, axis] in bins, and `gains` are [path, plane]. The "functions" of n paths are their n atoms,
+then the n derivatives by each axis in turn.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ancinet.core.jit import ZERO, allocating, inlined, inner
+from ancinet.multipath import algebra, atoms
+from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, MAX_AXES, Space
+
+FIRST_DAMPING = 0.02
+FOLLOWING_DAMPING = 0.2
+LONGEST_STEP = 0.4  # bins
+
+
+class Solution(NamedTuple):
+    explained: float  # energy
+    curvature: np.ndarray  # the Cholesky factor of the error's curvature by the positions, [axis × path] square
+
+
+@inner
+def _fill_gram(vectors: np.ndarray, count: int, gram: np.ndarray) -> None:
+    for i in range(min(len(vectors), count)):
+        for j in range(i + 1):
+            gram[i, j] = gram[j, i] = algebra.dot(vectors, i, vectors, j, ZERO)
+
+
+@inlined
+def _correlate(
+    space: Space, target: np.ndarray, positions: np.ndarray, gram: np.ndarray, projections: np.ndarray
+) -> None:
+    """Fill the functions' inner products with each other (the lower triangle) and with each plane of `target`."""
+    count = len(positions)
+    functions = len(gram)
+    factors = atoms.new_factors(space, count)
+    for path in range(count):
+        atoms.set_factors(space, positions[path], factors, path, count)
+    rows, columns = factors
+    lines = np.empty((len(rows), target.shape[1]), np.float32)
+    algebra.multiply(rows, target, lines)
+    row_gram = np.empty((len(rows), len(rows)))
+    column_gram = np.empty((len(columns), len(columns)))
+    _fill_gram(rows, functions, row_gram)
+    _fill_gram(columns, functions, column_gram)
+    row_of = np.empty(functions, np.int64)
+    column_of = np.empty(functions, np.int64)
+    for f in range(functions):
+        axis = f // count - 1
+        row = column = f % count
+        if axis == DELAY:
+            row += count
+        elif axis == AZIMUTH:
+            column += count
+        elif axis == ELEVATION:
+            row += 2 * count
+        row_of[f] = row
+        column_of[f] = column
+        for plane in range(space.planes):
+            projections[f, plane] = algebra.dot(columns, column, lines, row, plane * space.sizes[AZIMUTH])
+        for g in range(f + 1):
+            gram[f, g] = row_gram[row, row_of[g]] * column_gram[column, column_of[g]]
+
+
+@inner
+def _least_squares(gram: np.ndarray, projections: np.ndarray, gains: np.ndarray, count: int) -> float:
+    """Fill `gains` and return the energy explained. The atoms' rows of `gram` become their Cholesky factor."""
+    explained = 0.0
+    for path in range(count):
+        gram[path, path] += atoms.RIDGE
+        algebra.extend_cholesky(gram, path)
+        algebra.forward(gram, projections, path)
+        explained += algebra.row_energy(projections, path)
+    algebra.copy_rows(projections, gains, count)
+    algebra.backward(gram, gains, count)
+    return explained
+
+
+@inner
+def _gauss_newton(
+    gram: np.ndarray,
+    projections: np.ndarray,
+    gains: np.ndarray,
+    damping: float,
+    curvature: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    """After `_least_squares`, fill `curvature` and `steps` [axis × path, 1], with the gains eliminated."""
+    count = len(gram) - len(curvature)
+    for row in range(len(curvature)):
+        f = count + row
+        # The derivative's part along each orthogonalised atom, which a change of the gains would absorb.
+        for path in range(count):
+            total = gram[f, path]
+            for earlier in range(path):
+                total -= gram[f, earlier] * gram[path, earlier]
+            gram[f, path] = total / gram[path, path]
+        steps[row, 0] = 0.0
+        for plane in range(gains.shape[1]):
+            total = projections[f, plane]
+            for path in range(count):
+                total -= gram[f, path] * projections[path, plane]
+            steps[row, 0] += gains[row % count, plane] * total
+        for column in range(row + 1):
+            total = gram[f, count + column]
+            for path in range(count):
+                total -= gram[f, path] * gram[count + column, path]
+            weight = 0.0
+            for plane in range(gains.shape[1]):
+                weight += gains[row % count, plane] * gains[column % count, plane]
+            curvature[row, column] = weight * total
+            if column == row:
+                curvature[row, row] += damping * weight * abs(total) + 1e-5 * weight + 1e-12
+        algebra.extend_cholesky(curvature, row)
+        algebra.forward(curvature, steps, row)
+    algebra.backward(curvature, steps, len(curvature))
+
+
+@allocating
+def _solve(
+    space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float
+) -> Solution:
+    """Fill the best `gains` and, if `damping` is positive, the `steps` of Gauss-Newton."""
+    count = len(positions)
+    derivatives = count * space.axes if damping > 0 else 0
+    gram = np.empty((count + derivatives, count + derivatives))
+    projections = np.empty((count + derivatives, space.planes))
+    curvature = np.empty((derivatives, derivatives))
+    _correlate(space, target, positions, gram, projections)
+    explained = _least_squares(gram, projections, gains, count)
+    _gauss_newton(gram, projections, gains, damping, curvature, steps)
+    return Solution(explained, curvature)
+
+
+@allocating
+def covariance(space: Space, target: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The inverse of the error's curvature, [axis × path] square: how the rest best follow when one is moved."""
+    size = space.axes * len(positions)
+    gains = np.empty((len(positions), space.planes))
+    steps = np.empty((size, 1))
+    factor = _solve(space, target, positions, gains, steps, FOLLOWING_DAMPING).curvature
+    inverse = np.empty((size, size))
+    for row in range(size):
+        for column in range(size):
+            inverse[row, column] = 1.0 if row == column else 0.0
+        algebra.forward(factor, inverse, row)
+    algebra.backward(factor, inverse, size)
+    return inverse
+
+
+@inner
+def _move(space: Space, positions: np.ndarray, steps: np.ndarray, length: float, moved: np.ndarray) -> None:
+    count = len(positions)
+    algebra.copy_rows(positions, moved, count)
+    for axis in range(space.axes):
+        for path in range(count):
+            step = min(max(steps[axis * count + path, 0], -LONGEST_STEP), LONGEST_STEP)
+            position = positions[path, axis] + length * step
+            # A payload names a position modulo the span, which is harmless only where that is the period.
+            if space.spans[axis] != space.periods[axis]:
+                position = min(max(position, space.origins[axis]), space.origins[axis] + space.spans[axis] - 0.5)
+            moved[path, axis] = position
+
+
+@allocating
+def refine(
+    space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float
+) -> None:
+    """Move `positions` to explain more of `target`, by Levenberg-Marquardt, until a step gains less than `enough`."""
+    count = len(positions)
+    steps = np.empty((MAX_AXES * count, 1))
+    next_steps = np.empty((MAX_AXES * count, 1))
+    moved = np.empty((count, MAX_AXES))
+    moved_gains = np.empty((count, space.planes))
+    damping = FIRST_DAMPING
+    length = 1.0
+    best = _solve(space, target, positions, gains, steps, damping).explained
+    for attempt in range(tries):
+        _move(space, positions, steps, length, moved)
+        if attempt == tries - 1:
+            damping = 0.0  # no step follows, so none is worked out
+        explained = _solve(space, target, moved, moved_gains, next_steps, damping).explained
+        if explained > best:
+            algebra.copy_rows(moved, positions, count)
+            algebra.copy_rows(moved_gains, gains, count)
+            if explained - best < enough:
+                break
+            algebra.copy_rows(next_steps, steps, len(steps))
+            best = explained
+            length = 1.0
+        else:
+            damping *= 4
+            length *= 0.3
