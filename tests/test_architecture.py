@@ -5,12 +5,16 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "ancinet"
 
-BELOW_CODECS = {"core", "channels", "networks", "pretrained"}
+BELOW_CODECS = {"core", "csi", "sources", "bitstream", "multipath", "networks", "backends", "pretrained"}
 ABOVE_CODECS = {*BELOW_CODECS, "codecs"}
 MAY_IMPORT = {
     "core": set(),
     "pretrained": set(),
-    "channels": {"core"},
+    "csi": {"core"},
+    "sources": {"core", "csi"},
+    "bitstream": {"core", "csi"},
+    "multipath": {"core", "csi", "bitstream"},
+    "backends": {"core", "networks"},
     "networks": {"core"},
     "codecs": BELOW_CODECS,
     "training": ABOVE_CODECS,

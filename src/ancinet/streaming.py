@@ -97,7 +97,7 @@ def convert_file(data: Any, options: ReadOptions, subbands: int | None, output: 
         source = cut_rows(source, options.delay_rows)
     elif options.delay_rows is not None:
         raise AncinetError("precoders are taken over the whole band: leave out --delay-rows")
-    elif isinstance(source, ChannelFile) and source.axes_are_assumed:
+    elif isinstance(source, ChannelFile) and source.has_assumed_axes:
         raise AncinetError("--precoders needs --axes, such as sample,rx,antenna,subcarrier or sample,delay,angle")
     else:
         source = as_precoders(source, subbands)

@@ -17,7 +17,7 @@ def test_without_a_budget_it_sends_only_what_is_worth_sending(clean):
     codec = ancinet.load("paths-indoor")
     quiet, loud = (codec.encode(ancinet.add_noise(clean[:40], cnr, seed=0)) for cnr in (20, 0))
     assert loud.bits_written.mean() < 0.6 * quiet.bits_written.mean() < 500
-    np.testing.assert_array_equal(codec.decode(loud.payloads), codec.decode(loud))
+    np.testing.assert_array_equal(codec.decode(map(bytes, loud.payloads)), codec.decode(loud))
 
 
 def test_noise_alone_gives_few_paths():

@@ -41,7 +41,7 @@ def test_reference_paths_give_reference_channels(name, reference):
 @pytest.mark.parametrize("name", LIMITS)
 def test_statistics_match_the_reference_program(name, reference):
     theirs = statistics(reference_channels(name, reference)[0])
-    ours = statistics(Cost2100(name).draw(Stream.of(1, Purpose.GENERATE), 0, 8000))
+    ours = statistics(Cost2100(name).draw(Stream.of(1, Purpose.GENERATE), 0, 8000).plain)
     distances = (
         np.abs(ours[0] - theirs[0]).sum() / 2,
         np.abs(ours[1] - theirs[1]).sum() / 2,
@@ -73,5 +73,5 @@ def test_closed_form_equals_the_transform_of_the_frequency_response():
 def test_any_part_of_a_stream_can_be_drawn_alone(start, count):
     scenario, stream = Cost2100("indoor", 4, 64, 4), Stream.of(3, Purpose.GENERATE)
     np.testing.assert_array_equal(
-        scenario.draw(stream, start, start + count), scenario.draw(stream, 0, 300)[start : start + count]
+        scenario.draw(stream, start, start + count).plain, scenario.draw(stream, 0, 300).plain[start : start + count]
     )

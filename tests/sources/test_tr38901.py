@@ -25,7 +25,7 @@ def test_a_seed_repeats_and_the_callers_random_state_is_left_alone(name):
     before, first = states(), ancinet.generate(name, 70, seed=1, array=(4, 1, 2))
     tr38901._draw_users.cache_clear()
     np.testing.assert_array_equal(ancinet.generate(name, 9, seed=1, array=(4, 1, 2)), first[:9])
-    assert first.shape == (70, 32, 8) and states() == before
+    assert first.shape == (70, 52, 8) and states() == before
 
 
 @needs_sionna

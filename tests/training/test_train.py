@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from ancinet.training.job import Job
 
 import ancinet
-from ancinet.sources.files.reader import Reading
-from ancinet.training import data as supply
+from ancinet.sources import images as supply
+from ancinet.sources.options import PairOptions
+from ancinet.sources.pairs import Pairs
 from ancinet.training import loop
-from ancinet.training.recipes import FAST, PAPER
+from ancinet.training.recipes import PAPER
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +24,10 @@ def small():
 
 def score(codec, clean, bits=None):
     return ancinet.nmse_db(codec.decode(codec.encode(ancinet.add_noise(clean, 10, seed=0), bits)), clean)
+
+
+def images_of(data, **options):
+    return ancinet.ImageCodec.frame(Pairs(data, PairOptions(**options)))[1]
 
 
 def stages(codec):
@@ -80,8 +84,8 @@ def test_noisy_only_and_measured_pairs(small):
 
 
 def test_the_papers_recipe_draws_its_noise_once(oblong):
-    data = supply.TrainingData(Job(oblong), PAPER, Reading(), None)
-    first, second = (np.sort(data.pairs(n * data.count, (n + 1) * data.count).noisy[:, 0, 0]) for n in (0, 1))
+    data = images_of(oblong, fixed_noise=True)
+    first, second = (np.sort(data.at(n * data.count, (n + 1) * data.count).noisy[:, 0, 0]) for n in (0, 1))
     np.testing.assert_array_equal(first, second)
     history = ancinet.train(oblong, recipe=replace(PAPER, batch=27), epochs=8).record["history"]
     assert history[-1]["training_nmse_db"] < history[-8]["training_nmse_db"] - 1
@@ -91,14 +95,14 @@ def test_the_papers_recipe_draws_its_noise_once(oblong):
 def test_an_epoch_has_each_training_sample_once_and_none_held_out(streamed, oblong, tmp_path, monkeypatch):
     monkeypatch.setattr(supply, "MAX_LOADED_ENTRIES", 0 if streamed else 2**20)
     np.save(tmp_path / "h.npy", oblong)
-    data = supply.TrainingData(Job(tmp_path / "h.npy"), FAST, Reading(), None)
-    seen = np.concatenate([data.pairs(54, 70).target, data.pairs(70, 108).target, data.validation(100).target])
+    data = images_of(tmp_path / "h.npy")
+    seen = np.concatenate([data.at(54, 70).clean, data.at(70, 108).clean, data.validation(100).clean])
     np.testing.assert_allclose(np.sort(np.abs(seen[:, 0, 0])), np.sort(np.abs(oblong[:, 0, 0])), rtol=1e-5)
 
 
 def test_training_never_sees_the_generated_or_test_channels():
-    data = supply.TrainingData(Job("indoor", seed=1), FAST, Reading(), None)
-    sets = data.pairs(0, 50).target, data.validation(50).target, ancinet.generate("indoor", 50, seed=1)
+    data = images_of("indoor", seed=1)
+    sets = data.at(0, 50).clean, data.validation(50).clean, ancinet.generate("indoor", 50, seed=1)
     assert len(np.unique(np.concatenate(sets)[:, 0, 0])) == 150
 
 

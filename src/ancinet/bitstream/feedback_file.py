@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -118,6 +118,7 @@ class FeedbackFile:
         bits = None if header.kind == FLOATS else header.size
         if header.kind > TRIMMED or not header.size or (bits or 0) > MAX_BITS:
             raise ValueError("its header names no kind of row")
+        described: dict[str, Any]
         if header.version == 1:
             described = {"steps": 1, "link": None, "side_floats": 0, "window_start": header.extra, "is_plain": True}
         else:

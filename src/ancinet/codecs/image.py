@@ -167,7 +167,7 @@ class ImageCodec(Codec):
 
 
 def _above_noise(rows: Channels, noise_powers: np.ndarray) -> Channels:
-    """A Wiener filter for rows that no model covers. A path's sidelobes keep its angle, so power is pooled over delay."""
+    """A Wiener filter for rows that no model covers. Sidelobes keep their path's angle, so power is pooled over delay."""
     from scipy.ndimage import uniform_filter1d
 
     powers = np.square(np.abs(rows), dtype=np.float64)

@@ -15,6 +15,7 @@ from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.subspace import principal_components
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors, energies
+from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 from ancinet.csi.link import Band, Link
 from ancinet.csi.nulls import filled

@@ -123,7 +123,7 @@ class Csi:
     def __len__(self) -> int:
         return len(self.stored)
 
-    def __getitem__(self, users: int | slice | np.ndarray) -> "Csi":
+    def __getitem__(self, users: Any) -> "Csi":
         return self._of(self._domain, self.stored[users], self.link, self.steps)
 
     def __repr__(self) -> str:

@@ -31,7 +31,7 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.minimum(np.abs(products), 1)
 
 
-def mean_where(values: np.ndarray, is_live: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
+def mean_where(values: np.ndarray, is_live: Any, axis: int | tuple[int, ...]) -> np.ndarray:
     """The mean along `axis` of the live values, or 0 where there are none."""
     return (values * is_live).sum(axis, np.float64) / np.maximum(is_live.sum(axis), 1)
 

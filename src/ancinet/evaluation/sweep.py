@@ -167,7 +167,7 @@ class _Sweep:
                 self.add(row, measures)
 
     def warn_of_training_data(self, clean: Csi) -> None:
-        known = {label: codec.record.get("fingerprints") for label, codec in self.codecs.items()}
+        known = {label: codec.record.get("fingerprints", []) for label, codec in self.codecs.items()}
         known = {label: prints for label, prints in known.items() if prints and label not in self.warned}
         here = fingerprints(clean) if known else ()
         for label, prints in known.items():

@@ -14,7 +14,6 @@ from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
-from ancinet.sources.files.reader import Reading
 from ancinet.sources.scenarios import open_source
 
 ETYPE2_BITS = 62, 91, 111, 168, 225, 279
@@ -53,10 +52,8 @@ def _by_cnr(study: Study, entries: list[Entry]) -> Result:
 
 def _channel(study: Study, entries: list[Entry]) -> Result:
     settings = study.settings
-    source = open_source(
-        settings.test or settings.train, Reading(**settings.reading), Stream.of(settings.seed, Purpose.TEST), 3
-    )
-    channels = source.read(0, min(len(source), 3))
+    source = open_source(settings.test or settings.train, settings.reading, Stream.of(settings.seed, Purpose.TEST), 3)
+    channels = source.read(0, min(len(source), 3)).plain[:3]
     titled = {f"test channel {index}": channel for index, channel in enumerate(channels)}
     return Result(figures.channel_figure(titled))
 

@@ -5,7 +5,7 @@ import logging
 import platform
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from ancinet.evaluation.tables import Table, full_table
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
-from ancinet.sources.files.reader import Reading
 from ancinet.sources.scenarios import SCENARIOS, open_source
 from ancinet.training.recipes import PAPER
 from ancinet.training.train import train
@@ -70,7 +69,7 @@ def _distinct_entries(planned: list[Experiment]) -> list[Entry]:
 def _check_inputs(settings: Settings) -> None:
     """Find a bad test file or class now, not after an hour of training."""
     names = filter(None, (settings.train, settings.val, settings.test))
-    shapes = {name: open_source(name, Reading(**settings.reading), Stream.of(0), 1).shape for name in names}
+    shapes = {name: open_source(name, settings.reading, Stream.of(0), 1).link.shape for name in names}
     if len(set(shapes.values())) > 1:
         described = ", ".join(f"{name} has {describe_shape(shape)}" for name, shape in shapes.items())
         raise AncinetError(f"the samples differ in shape: {described}")
@@ -79,7 +78,7 @@ def _check_inputs(settings: Settings) -> None:
 
 def _fingerprint(settings: Settings) -> str:
     """The settings that the models depend on, as JSON. A data file is known by its name and size."""
-    described = {name: value for name, value in asdict(settings).items() if name != "network"}
+    described = {name: value for name, value in settings.as_dict().items() if name != "network"}
     for role in "train", "val", "test":
         if described[role] and described[role] not in SCENARIOS:
             file = Path(described[role])
@@ -158,7 +157,7 @@ def _provenance(study: Study, entries: list[Entry]) -> str:
 
 
 def _settings_table(study: Study) -> Table:
-    rows = [[name, Path(str(value)).name] for name, value in asdict(study.settings).items() if value is not None]
+    rows = [[name, Path(str(value)).name] for name, value in study.settings.as_dict().items() if value is not None]
     rows.append(["test samples", f"up to {study.budget.test_samples}"])
     rows.append(["device", f"{best_device().type}, {thread_count()} threads"])
     rows.append(["python", platform.python_version()])

@@ -1,15 +1,17 @@
 """The models of a reproduction and their budgets. Each is trained once, and kept in the report's folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.core.errors import AncinetError, choose
+from ancinet.core.options import given
 from ancinet.evaluation.scores import Score
 from ancinet.evaluation.sweep import evaluate
+from ancinet.sources.options import ReadOptions
 from ancinet.sources.scenarios import SCENARIOS
 from ancinet.training.train import train
 
@@ -47,18 +49,18 @@ class Settings:
     test: str | None = None
     network: str | None = None
     seed: int = 0
-    key: str | None = None
-    axes: str | None = None
-    delay_rows: int | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         choose(BUDGETS, self.budget, "budget")
         if self.test is None and self.train not in SCENARIOS:
             raise AncinetError("with a training file, name a test file too: --test")
 
-    @property
-    def reading(self) -> dict[str, Any]:
-        return {"key": self.key, "axes": self.axes, "delay_rows": self.delay_rows}
+    def as_dict(self) -> dict[str, Any]:
+        """By the names of the command's options."""
+        own = asdict(self)
+        reading = own.pop("reading")
+        return own | {name: reading.pop(name) for name in ("key", "axes", "delay_rows")} | given(ReadOptions(**reading))
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,13 @@ class Study:
             "seed": settings.seed,
             "val": settings.val,
         }
+        if entry.codec == "topk":
+            del options["cnr"]  # it learns nothing of the noise
         if entry.codec in ("klt", "topk", "paths"):
-            return options | settings.reading | {"samples": self.budget.fit_samples}
+            return options | given(settings.reading) | {"samples": self.budget.fit_samples}
         if entry.codec == "custom":
             options |= {"codec": None, "network": settings.network}
-        return options | self._duration(entry) | settings.reading | entry.options
+        return options | self._duration(entry) | given(settings.reading) | entry.options
 
     def _duration(self, entry: Entry) -> dict[str, Any]:
         """The options that set how long a network trains."""
@@ -151,5 +155,5 @@ class Study:
         models = {entry.label: self.model(entry) for entry in entries}
         data = settings.test or settings.train
         return evaluate(
-            models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading, **options
+            models, data, samples=self.budget.test_samples, seed=settings.seed, **given(settings.reading), **options
         )

@@ -5,11 +5,10 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +17,12 @@ from torch import Tensor, nn
 from ancinet.backends.runner import Runner, one_torch_thread, to_planes
 from ancinet.bitstream import scaling
 from ancinet.core.archive import under
+from ancinet.csi.metrics import decibels
+from ancinet.sources.images import ImagePairs
 from ancinet.training import ranks
 from ancinet.training.checkpoint import RunState, save_checkpoint
-from ancinet.training.data import Pairs, TrainingData
+from ancinet.training.data import TrainingData
+from ancinet.training.run import Run
 from ancinet.training.step import Stage, Stepper, errors_and_energies, objective
 
 CHUNK_ENTRIES = 256 * 32 * 32
@@ -63,15 +65,6 @@ class Batch:
 
     inputs: np.ndarray
     targets: np.ndarray
-    target_noise: Tensor  # [sample]: the energy of the noise in each target
-
-
-class _StepRecord(NamedTuple):
-    """What a step leaves for the training NMSE, each [sample]."""
-
-    errors: Tensor
-    energies: Tensor
-    target_noise: Tensor
 
 
 def as_tensor(values: np.ndarray) -> Tensor:
@@ -79,28 +72,20 @@ def as_tensor(values: np.ndarray) -> Tensor:
     return to_planes(values) if values.dtype.kind == "c" else torch.from_numpy(values)
 
 
-def prepare(pairs: Pairs, stage: Stage | None = None) -> Batch:
+def prepare(pairs: ImagePairs, stage: Stage | None = None) -> Batch:
     """Scale pairs as the codec will, and pass them through the stage's frozen parts."""
     scales = scaling.peak_scales(pairs.noisy)
     inputs = scaling.divide(pairs.noisy, scales)
-    targets = scaling.divide(pairs.target, scales)
-    squared_scales = np.where(scales > 0, scales, 1).astype(np.float64) ** 2
-    noise = torch.from_numpy(pairs.target_noise / squared_scales).float()
-    if stage and stage.teacher:
-        targets = stage.teacher(inputs)
-        noise = torch.zeros_like(noise)
+    targets = stage.teacher(inputs) if stage and stage.teacher else scaling.divide(pairs.best, scales)
     if stage and stage.front:
         inputs = stage.front(inputs)
-    return Batch(inputs, targets, noise)
+    return Batch(inputs, targets)
 
 
-def _nmse_db(errors: Tensor, energies: Tensor, noise: Tensor) -> float:
-    """NMSE, or its estimate where the targets hold noise of known energy."""
+def _nmse_db(errors: Tensor, energies: Tensor) -> float:
     live = energies > 0
-    signal_energies = torch.maximum(energies - noise, 0.05 * energies)
-    ratios = (errors - noise)[live] / signal_energies[live]
-    nmse = ratios.mean().nan_to_num(nan=1e9, posinf=1e9).clamp(1e-9, 1e9)
-    return round(10 * math.log10(nmse), 3)
+    nmse = (errors[live] / energies[live]).mean().nan_to_num(nan=1e9, posinf=1e9)
+    return round(float(decibels(float(nmse))), 3)
 
 
 @contextmanager
@@ -124,13 +109,11 @@ class Trainer:
 
     network: nn.Module
     data: TrainingData
-    validation: Pairs
+    validation: ImagePairs
     device: torch.device
     state: RunState
     resumed: dict[str, Tensor]
-    checkpoint: Path | None
-    options: dict[str, Any]
-    on_progress: Callable[[Progress], None] | None
+    context: Run
 
     _validation_seconds = 0.5  # what the last validation took
 
@@ -142,7 +125,7 @@ class Trainer:
         stepper.restore(under("optimiser", self.resumed))
         self._best = under("best", self.resumed)
         self.resumed = {}  # it belongs to this stage alone
-        self._recent: list[_StepRecord] = []
+        self._recent: list[Any] = []
         with one_torch_thread() if stepper.is_sharded else nullcontext(), _deferred_signals() as signals:
             if self.state.best_loss is None:
                 self._validate(stage, validation)
@@ -170,11 +153,11 @@ class Trainer:
         step_samples = stepper.batch * ranks.world_size()
         began = None
         checkpoint_due = state.seconds + CHECKPOINT_SECONDS / 2
-        for inputs, targets, target_noise in self._batches(stage, stepper.batch):
+        for inputs, targets in self._batches(stage, stepper.batch):
             result = stepper.step(inputs, targets, budget.progress(state))
             if result is None:
                 return False
-            self._recent.append(_StepRecord(result.errors, result.energies, target_noise))
+            self._recent.append(result)
             if began is None:  # the clock skips the first step, which may compile kernels
                 began = time.monotonic() - state.seconds
                 validation_due = state.seconds + self._validation_seconds / OVERHEAD
@@ -189,7 +172,7 @@ class Trainer:
             self._report(stage, done, later_stages)
             if stopping:
                 self._save(stepper)
-                raise KeyboardInterrupt(RESUME_HINT if self.checkpoint else None)
+                raise KeyboardInterrupt(RESUME_HINT if self.context.checkpoint else None)
             if done == 1:
                 break
             if state.seconds >= checkpoint_due:
@@ -208,13 +191,15 @@ class Trainer:
         return max(self._validation_seconds / OVERHEAD, stage_seconds / MAX_VALIDATIONS)
 
     def _report(self, stage: Stage, done: float, later_stages: float) -> None:
-        if self.on_progress:
+        if self.context.on_progress:
             stage_seconds = self.state.seconds / max(done, 1e-9)
             seconds_left = stage_seconds * (1 - done + later_stages)
-            self.on_progress(Progress(stage.name, done, seconds_left, self.state.history[-1]["validation_nmse_db"]))
+            self.context.on_progress(
+                Progress(stage.name, done, seconds_left, self.state.history[-1]["validation_nmse_db"])
+            )
 
-    def _batches(self, stage: Stage, batch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Endless inputs, targets and target noise. Each process prepares its own part of a chunk at a time."""
+    def _batches(self, stage: Stage, batch: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Endless inputs and targets. Each process prepares its own part of a chunk at a time."""
         batches_in_part = max(1, CHUNK_ENTRIES // (batch * math.prod(self.data.shape)))
         part_samples = batch * batches_in_part
         chunk_samples = part_samples * ranks.world_size()
@@ -228,7 +213,7 @@ class Trainer:
             batches_done = drawn_of_chunk // ranks.world_size() // batch
             for index in range(batches_done, batches_in_part):
                 span = slice(index * batch, (index + 1) * batch)
-                yield inputs[span], targets[span], prepared.target_noise[span]
+                yield inputs[span], targets[span]
 
     def _validate(self, stage: Stage, batch: Batch) -> None:
         """Score the stage's module, keep its weights if they are the best yet, and add to the history."""
@@ -250,7 +235,7 @@ class Trainer:
                 "epoch": round(state.samples / self.data.count, 4),
                 "seconds": round(state.seconds, 1),
                 "training_nmse_db": self._recent_nmse_db(),
-                "validation_nmse_db": _nmse_db(errors, energies, batch.target_noise),
+                "validation_nmse_db": _nmse_db(errors, energies),
             }
         )
         self._recent.clear()
@@ -261,14 +246,13 @@ class Trainer:
             return None
         errors = torch.cat([step.errors for step in self._recent])
         energies = torch.cat([step.energies for step in self._recent])
-        noise = torch.cat([step.target_noise for step in self._recent])
-        return _nmse_db(errors, energies, noise)
+        return _nmse_db(errors, energies)
 
     def _save(self, stepper: Stepper) -> float:
         """Write a checkpoint, and return the seconds that it took."""
         began = time.monotonic()
-        if self.checkpoint and ranks.rank() == 0:
+        if self.context.checkpoint and ranks.rank() == 0:
             groups = {"network": self.network.state_dict(), "best": self._best, "optimiser": stepper.state()}
             tensors = {f"{group}.{name}": tensor for group, held in groups.items() for name, tensor in held.items()}
-            save_checkpoint(self.checkpoint, self.options, self.state, tensors)
+            save_checkpoint(self.context.checkpoint, self.context.options, self.state, tensors)
         return ranks.agree(time.monotonic() - began)[0]

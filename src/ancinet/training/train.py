@@ -126,7 +126,8 @@ def _measure(codec: Codec, pairs: Pairs) -> None:
     codec.site = replace(codec.site, errors_db=tuple(errors_db))
     if examples.clean is None and found:
         # Without clean channels there is no NMSE to give.
-        codec.record |= {"validation_nmse_db": None, "validation_distance_db": round(found.distance_db, 2)}
+        codec.record.pop("validation_nmse_db", None)
+        codec.record["validation_distance_db"] = round(found.distance_db, 2)
 
 
 def _provenance(pairs: Pairs, run: Run) -> dict[str, Any]:
