@@ -137,6 +137,7 @@ def encode_file(codec: Codec, data: Any, options: ReadOptions, bits: int | None,
     source, _ = _open_for(codec, data, options, output)
     watched = source.spread(-(-WATCHED_SAMPLES // (source.steps * source.link.receivers)))
     suitability = codec.suitability(watched, bits)
+    codec.watched_links.add(codec.coded_link(source.link))
     chunks = (replace(codec.encode(chunk, bits), is_plain=True) for chunk in source.chunks())
     write_feedback(output.path, output.tracked(chunks, len(source)), len(source), output.force)
     return suitability

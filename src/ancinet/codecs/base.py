@@ -60,7 +60,7 @@ class Codec(ABC):
         self.shape = shape  # of the samples that it was made for
         self.site = Site()
         self.record: dict[str, Any] = {}  # how it was trained; inference never reads this
-        self._watched: set[Link] = set()
+        self.watched_links: set[Link] = set()  # on which `encode` has seen whether the model suits the data
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
@@ -76,7 +76,7 @@ class Codec(ABC):
         """
         csi = self.take(noisy, **reading)
         reports = self._encode_all(csi, bits)
-        if csi.link not in self._watched:
+        if csi.link not in self.watched_links:
             self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
         return replace(reports, is_plain=not isinstance(noisy, Csi))
 
@@ -126,7 +126,6 @@ class Codec(ABC):
     def suitability(self, noisy: Any, bits: int | None = None) -> Suitability | None:
         """How far this model's reconstruction of `noisy` is from it, and from training. None if it is all zeros."""
         csi = self.take(noisy)
-        self._watched.add(csi.link)
         return self._suitability(csi, self._encode_all(csi, bits))
 
     def save(self, path: PathLike, force: bool = False) -> None:
@@ -274,7 +273,8 @@ class Codec(ABC):
     def decoder_digest(self) -> str:
         """Identifies all that decoding depends on, and nothing else."""
         tensors = {name: t for name, t in self.state()[1].items() if not name.startswith(("encoder.", "denoiser."))}
-        return digest([self.shape, self.decoder_settings()], tensors)
+        settings = [self.shape, self.decoder_settings()]
+        return digest([*settings, "aligned"] if self.site.aligns else settings, tensors)
 
     def decoder_settings(self) -> Any:
         return [self.name, self.state()[0]]
@@ -303,7 +303,7 @@ class Codec(ABC):
             found = self._suitability(csi, reports)
             if found:
                 found.warn(self.name)
-        self._watched.add(csi.link)
+        self.watched_links.add(csi.link)
 
     def _suitability(self, csi: Csi, reports: Reports) -> Suitability | None:
         if not csi.energies().any():

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ancinet.bitstream import scaling
 from ancinet.codecs.site import Site, noise_shares
-from ancinet.core.arrays import MAX_ENTRIES
+from ancinet.core.arrays import MAX_ENTRIES, Channels, energies
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band
@@ -17,6 +18,9 @@ from ancinet.csi.window import Window, delay_powers
 LEAST_ROWS = 32
 ROWS_AT_ONCE = 8
 NEGLIGIBLE = 5e-4  # of the signal's energy may lie outside the rows that are kept by default
+FEWEST_ALIGNED = 16  # subcarriers
+COMPARED_SAMPLES = 256
+ALIGNMENT_SHARE = 0.75  # of a linear codec's bits may be left, with the start's own, for alignment to be chosen
 
 Worth = Callable[[np.ndarray], np.ndarray]  # from a delay profile, how much of each row's energy a codec recovers
 
@@ -24,13 +28,12 @@ Worth = Callable[[np.ndarray], np.ndarray]  # from a delay profile, how much of 
 def window_on(band: Band, rows: int, site: Site, worth: Worth) -> Window:
     """The window on `band` of a model of `rows` rows."""
     profile = np.ones(rows) / rows if site.delay_profile is None else np.array(site.delay_profile)
+    if site.aligns:
+        return Window(band, worth(profile + 1e-9) + profile / (profile.max() + 1e-9), aligns=True)
     window = Window(band, worth(profile + 1e-9))
-    trained = site.link and site.link.band
-    if (
-        trained
-        and (trained.subcarriers, trained.is_cut) == (band.subcarriers, band.is_cut)
-        and site.usual_start is not None
-    ):
+    trained = site.link.band if site.link else None
+    is_same_band = trained and (trained.subcarriers, trained.is_cut) == (band.subcarriers, band.is_cut)
+    if is_same_band and site.usual_start is not None:
         return replace(window, usual_start=site.usual_start % window.choices)
     return window
 
@@ -49,11 +52,42 @@ def learn_framing(examples: Csi, rows: int | None, is_noisy: bool, worth: Worth)
     if rows * link.panel.ports > MAX_ENTRIES:
         raise AncinetError(f"a model takes samples of up to {MAX_ENTRIES:,} entries: lower --delay-rows")
     centred = Window(band, 1 - 1e-4 * np.linspace(-1, 1, rows) ** 2)
-    usual_start = _one_start(centred, powers) if rows < band.subcarriers else None
-    starts = centred.place(whole) if usual_start is None else np.full(len(whole) * whole.steps, usual_start)
-    site = Site(link, _profile(centred, whole, starts), usual_start)
+    if _has_timing_offsets(whole):
+        centred = replace(centred, aligns=True)
+        site = Site(link, _profile(centred, whole, _peak_starts(centred, whole)), aligns=True)
+    else:
+        usual_start = _one_start(centred, powers) if rows < band.subcarriers else None
+        starts = centred.place(whole) if usual_start is None else np.full(len(whole) * whole.steps, usual_start)
+        site = Site(link, _profile(centred, whole, starts), usual_start)
     window = window_on(band, rows, site, worth)
     return replace(site, delay_profile=_profile(window, whole, window.place(whole)))
+
+
+def _peak_starts(window: Window, csi: Csi) -> np.ndarray:
+    """Starts that put every report's strongest delay on the same row, with the most energy in the window."""
+    powers = delay_powers(csi, window.resolution)
+    peaks = powers.argmax(axis=1)
+    from_peaks = np.take_along_axis(powers, (peaks[:, None] + np.arange(window.choices)) % window.choices, axis=1)
+    by_row = window.recovered(from_peaks.mean(axis=0, keepdims=True))[0, :: window.resolution]
+    return (peaks + window.resolution * by_row.argmax()) % window.choices
+
+
+def _has_timing_offsets(csi: Csi) -> bool:
+    """Whether the reports are far more alike once their strongest delays coincide, as a card's packets are."""
+    band = csi.link.band
+    if band.uncut != band.subcarriers or band.subcarriers < FEWEST_ALIGNED:
+        return False
+    few = csi[: max(1, COMPARED_SAMPLES // (csi.steps * csi.link.receivers))]
+    window = Window(band, np.ones(band.subcarriers), aligns=True)
+    aligned = window.cut(few, _peak_starts(window, few), band.subcarriers)
+    return _linear_bits(aligned) + window.bits < ALIGNMENT_SHARE * _linear_bits(few.plain)
+
+
+def _linear_bits(images: Channels) -> float:
+    """Roughly what a linear codec would spend on each of `images`."""
+    unit = scaling.divide(images, np.sqrt(energies(images))).reshape(len(images), -1)[:COMPARED_SAMPLES]
+    shares = np.linalg.eigvalsh((unit @ unit.conj().T).astype(np.complex128)) / len(unit)
+    return float(np.log2(1 + shares.clip(0) / NEGLIGIBLE).sum())
 
 
 def _profile(window: Window, csi: Csi, starts: np.ndarray) -> tuple[float, ...]:

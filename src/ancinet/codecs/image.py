@@ -50,7 +50,7 @@ class ImageCodec(Codec):
         rows = model.shape[0] if model else pairs.reading.delay_rows
         users = min(-(-FRAMING_USERS // pairs.samples_a_user), pairs.source.chunk_users)
         site = learn_framing(pairs.training(users).best, rows, pairs.options.noisy_only, cls.row_worth)
-        if model and model.shape != pairs.link.shape:
+        if model and (model.shape != pairs.link.shape or model.site.aligns or site.aligns):
             site = replace(model.site, link=pairs.link, usual_start=None)
         rows = rows or len(site.delay_profile or ())
         return site, Images(pairs, window_on(pairs.link.band, rows, site, cls.row_worth))
@@ -167,7 +167,7 @@ class ImageCodec(Codec):
 
 
 def _above_noise(rows: Channels, noise_powers: np.ndarray) -> Channels:
-    """A Wiener filter for rows that no model covers. Sidelobes keep their path's angle, so power is pooled over delay."""
+    """A Wiener filter for rows that no model covers. Sidelobes keep their angle, so power is pooled over delay."""
     from scipy.ndimage import uniform_filter1d
 
     powers = np.square(np.abs(rows), dtype=np.float64)

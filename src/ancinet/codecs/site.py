@@ -24,12 +24,13 @@ log = logging.getLogger("ancinet")
 
 @dataclass(frozen=True)
 class Site:
-    """It steers the handset, so it is a setting of the model. The decoder does not depend on it."""
+    """It steers the handset, so it is a setting of the model. Of it, the decoder depends on `aligns` alone."""
 
     link: Link | None = None
     delay_profile: tuple[float, ...] | None = None  # the mean share of a sample's energy in each of the model's rows
     usual_start: int | None = None  # of the delay window on that link, if one window served all of training
     errors_db: tuple[tuple[int | None, float], ...] = ()  # by bits an antenna, or None for floats: on validation data
+    aligns: bool = False  # whether training found timing offsets, which each report then sends and is freed of
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Site":
@@ -40,6 +41,7 @@ class Site:
             None if profile is None else tuple(map(float, profile)),
             None if start is None else int(start),
             tuple((bits and int(bits), float(error)) for bits, error in fields["errors_db"]),
+            bool(fields["aligns"]),
         )
 
     def as_dict(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ancinet.csi.transforms import dft
 
 # A start between two rows can put the strongest path on the grid, where it has no sidelobes to lose.
 STARTS_A_ROW = 4
+ALIGNED_STARTS_A_ROW = 8
 FLOOR_MARGIN = 1.5  # rows under this multiple of the quiet ones' power count as empty
 LOYALTY = 1.5  # how many times more the usual start may miss than the best one
 
@@ -22,6 +23,7 @@ class Window:
     band: Band
     worth: np.ndarray
     usual_start: int | None = None  # where one window served a whole site, whose fixed delays a model has learned
+    aligns: bool = False  # whether the model has learned one shape of channel, which every report is moved onto
 
     @property
     def rows(self) -> int:
@@ -30,12 +32,14 @@ class Window:
     @property
     def resolution(self) -> int:
         """Starts to a row. Rows that were cut from a wider band do not wrap around, so they move by whole rows."""
-        return 1 if self.band.is_cut else STARTS_A_ROW
+        if self.band.is_cut:
+            return 1
+        return ALIGNED_STARTS_A_ROW if self.aligns else STARTS_A_ROW
 
     @property
     def choices(self) -> int:
-        """How many starts there are: one, if the model has all the rows."""
-        return self.band.subcarriers * self.resolution if self.band.subcarriers > self.rows else 1
+        """How many starts there are: one, if the model takes all the rows as they come."""
+        return self.band.subcarriers * self.resolution if self.aligns or self.band.subcarriers > self.rows else 1
 
     @property
     def bits(self) -> int:
