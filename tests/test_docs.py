@@ -22,12 +22,20 @@ def save_users_files(run):
     """The files that the recipes of "Your own data" speak of."""
     channels = ancinet.generate("indoor", 24, seed=1, num_subcarriers=64, delay_rows=64)
     response = np.fft.ifft(np.fft.fft(channels, axis=1)).swapaxes(1, 2)
+    by_user = response.reshape(12, 2, 32, 64)
     hdf5storage.savemat("matlab.mat", {"H": response.transpose(1, 2, 0)}, store_python_metadata=False)
-    torch.save(torch.tensor(response.reshape(6, 1, 2, 1, 32, 2, 64)) * 1e-6, "sionna.pt")
-    np.save("deepmimo.npy", response.reshape(12, 2, 32, 64) * (np.arange(12) != 3)[:, None, None, None])
+    savemat("quadriga.mat", {"H": by_user.transpose(1, 2, 3, 0)})
+    savemat("toolbox.mat", {"H": by_user.transpose(3, 0, 1, 2)})
+    torch.save(torch.tensor(response.reshape(6, 1, 2, 1, 2, 32, 64).swapaxes(4, 5)) * 1e-6, "sionna.pt")
+    np.save("deepmimo.npy", by_user * (np.arange(12) != 3)[:, None, None, None])
+    users = np.array([{"channel": channel} for channel in by_user])
+    savemat("deepmimo.mat", {"dataset": np.array([{"user": users}])})
     np.save("wifi.npy", ancinet.add_noise(response[:, :3, :30], 20).reshape(12, 2, 3, 30).transpose(0, 3, 2, 1))
+    capture = np.fft.ifftshift(response[:, 0], axes=1)
+    capture[:, [0, *range(29, 36)]] = 1e4
+    np.save("capture.npy", capture)
     run("generate indoor -n 24 --seed 1 --layout csinet -o DATA_Htestin.mat")
-    savemat("DATA_HtestFin_all.mat", {"HF_all": np.fft.fft(channels.swapaxes(1, 2), 125)})
+    savemat("DATA_HtestFin_all.mat", {"HF_all": np.fft.fft(channels.swapaxes(1, 2), 125).reshape(24, 4000)})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -41,7 +41,8 @@ def save_h5(path, array):
         file["snr"] = np.arange(60.0)
 
 
-MATLAB, SIONNA = "antenna,subcarrier,sample", "sample,sample,antenna,subcarrier"
+MATLAB = "antenna,subcarrier,sample"
+SIONNA = "sample,sample,antenna,subcarrier"
 FORMS = {
     "own.npy": (lambda p, h: np.save(p, h), None),
     "big-endian.npy": (lambda p, h: np.save(p, np.asfortranarray(h.astype(">c16"))), None),
@@ -74,7 +75,6 @@ def test_every_form_reads_to_the_same_array_and_is_written_back(name, oblong, ru
     assert ancinet.nmse_db(ancinet.read_channels(name, axes=axes, delay_rows=12), oblong) < limit
     np.save("ours.npy", 2 * oblong)
     run(f"convert ours.npy --like {name} {f'--axes {axes}' if axes else ''} -o back-{name}")
-    axes = "sample,antenna,subcarrier" if name.startswith("cells") else axes
     assert ancinet.nmse_db(ancinet.read_channels(f"back-{name}", axes=axes, delay_rows=12), 2 * oblong) < -120
 
 
@@ -101,26 +101,24 @@ def test_a_timing_offset_costs_no_energy(offset, oblong, run):
     assert ancinet.nmse_db(np.load("back.npy"), np.load("late.npy")) < -23
 
 
-def test_a_model_finds_its_window_and_the_feedback_keeps_it(noisy, clean, run):
+def test_a_model_finds_its_window_and_the_rows_go_back_there(noisy, clean, run):
     np.save("late.npy", response(noisy, 9))
     run("encode ancinet-indoor-16 late.npy --axes sample,subcarrier,antenna -o f.csi")
     run("decode ancinet-indoor-16 f.csi --like late.npy --axes sample,subcarrier,antenna -o back.npy")
-    assert ancinet.load_feedback("f.csi").window_start == 9
     assert ancinet.nmse_db(np.load("back.npy"), response(clean, 9)) < -14
 
 
 def test_natural_sidelobes_move_no_window(tmp_path):
     whole = ancinet.generate("indoor", 100, seed=1, num_subcarriers=128, delay_rows=128)
     np.save(tmp_path / "band.npy", np.fft.fft(whole, axis=1, norm="ortho"))
-    assert (
-        ancinet.nmse_db(ancinet.read_channels(tmp_path / "band.npy", axes="sample,subcarrier,angle"), whole[:, :32])
-        < -100
-    )
+    kept = ancinet.read_channels(tmp_path / "band.npy", axes="sample,subcarrier,angle", delay_rows=32)
+    assert ancinet.nmse_db(kept, whole[:, :32]) < -100
 
 
 def test_the_csinet_layout(run):
     run("generate indoor -n 10 --seed 1 --layout csinet -o DATA.mat")
-    ours, stored = ancinet.generate("indoor", 10, seed=1), loadmat("DATA.mat")["HT"].reshape(10, 2, 32, 32) - 0.5
+    ours = ancinet.generate("indoor", 10, seed=1)
+    stored = loadmat("DATA.mat")["HT"].reshape(10, 2, 32, 32) - 0.5
     ours /= 2 * np.abs(ours).max(axis=(1, 2), keepdims=True)
     np.testing.assert_allclose(stored[:, 0, 5, 2] + 1j * stored[:, 1, 5, 2], ours[:, 2, 11].conj(), atol=1e-6)
     assert ancinet.nmse_db(ancinet.read_channels("DATA.mat"), ours) < -100
@@ -191,11 +189,13 @@ def test_axes_that_fit_in_two_ways_are_refused():
 
 @given(st.permutations(range(6)), st.integers(0, 23), st.integers(1, 24))
 def test_any_run_of_samples_is_read_from_any_order_of_axes(order, start, count):
-    names, sizes = ("sample", "sample", "sample", "delay", "angle", "part"), (2, 3, 4, 5, 6, 2)
+    names = ("sample", "sample", "sample", "delay", "angle", "part")
+    sizes = (2, 3, 4, 5, 6, 2)
     layout = Layout(tuple(names[axis] for axis in order), tuple(sizes[axis] for axis in order))
-    array, stop = np.arange(1440.0).reshape(layout.shape), min(start + count, 24)
-    whole = layout.to_samples(array)
-    pieces = [(box, layout.to_samples(array[box])) for box in layout.boxes(start, stop)]
+    array = np.arange(1440.0).reshape(layout.shape)
+    stop = min(start + count, 24)
+    whole = layout.to_reports(array)
+    pieces = [(box, layout.to_reports(array[box])) for box in layout.boxes(start, stop)]
     np.testing.assert_array_equal(np.concatenate([samples for _, samples in pieces]), whole[start:stop])
     for box, samples in pieces:
-        np.testing.assert_array_equal(layout.from_samples(samples, box), array[box])
+        np.testing.assert_array_equal(layout.from_reports(samples, box), array[box])

@@ -32,7 +32,7 @@ def layout_of(selection: Selection, stated: str | None, precoders: bool) -> Layo
     except AncinetError as error:
         sizes_backwards = dict(zip(names, reversed(variable.shape), strict=False))
         if kind == "h5" and not variable.is_complex and sizes_backwards.get("part") == 2:
-            raise AncinetError(f"{error}. {advice_on_reversal(names)}") from None
+            raise AncinetError(f"its two parts are not where 'part' is. {advice_on_reversal(names)}") from error
         raise
     if variable.joined_axis is not None and layout.names[variable.joined_axis] not in ("sample", "time"):
         raise AncinetError(f"its files differ in the length of the {layout.names[variable.joined_axis]} axis")

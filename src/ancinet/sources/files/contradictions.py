@@ -13,6 +13,7 @@ from ancinet.csi.link import Panel
 from ancinet.csi.transforms import concentration, dft, to_angular_delay
 from ancinet.sources.base import Source
 from ancinet.sources.files import band_evidence, csinet, panel_evidence
+from ancinet.sources.files.form import noted_link
 from ancinet.sources.files.layout import OWN_AXES, PANEL_AXES, PRECODER_AXES
 from ancinet.sources.files.orders import format_indices
 from ancinet.sources.files.stored import StoredChannels
@@ -42,7 +43,7 @@ def live_users(source: Source) -> Csi | None:
 
 
 def _not_blocked(csi: Csi) -> Csi:
-    return csi[csi.stored.any(axis=(1, 2, 3, 4))]
+    return csi[np.flatnonzero(csi.stored.any(axis=(1, 2, 3, 4)))]
 
 
 def _unit_samples(reports: np.ndarray) -> np.ndarray:
@@ -135,7 +136,9 @@ def check_link(file: StoredChannels) -> None:
     panel = file.link.panel
     doubts_nulls = file.layout.has("subcarrier") and options.null_subcarriers is None
     doubts_band_order = file.layout.has("subcarrier") and options.subcarrier_order is None
-    doubts_port_order = options.array is not None and options.port_order is None and not file.layout.has(*PANEL_AXES)
+    own_link = noted_link(file.selection.container.notes)
+    knows_port_order = options.port_order or file.layout.has(*PANEL_AXES) or (own_link and own_link.panel.is_declared)
+    doubts_port_order = panel.is_declared and not knows_port_order
     doubts_panel = file.link.holds_precoders and not panel.is_declared and panel.ports == USUAL_PRECODER_PANEL.ports
     if not (doubts_nulls or doubts_band_order or doubts_port_order or doubts_panel):
         return
