@@ -162,3 +162,9 @@ def test_measured_and_ray_traced_files(reference):
     assert advised("port-order", planar, axes="sample,antenna,subcarrier", array="8,4,1") == "row,column"
     for name in ("uma-precoders.npy", "uma-layers.npy"):
         open_channels(reference(name), ReadOptions(), precoders=True)
+
+
+def test_the_advice_on_a_csinet_array_leads_to_its_layout(white):
+    np.save("h.npy", 0.5 + 0.01 * white(6, 32, 32, 2).real)
+    assert advised("axes", "h.npy") == "csinet"
+    assert advised("axes", "h.npy", axes="sample,delay,angle,part") == "csinet"

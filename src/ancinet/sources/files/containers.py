@@ -13,7 +13,7 @@ import numpy as np
 
 from ancinet.core.arrays import as_numpy
 from ancinet.core.errors import AncinetError, blame
-from ancinet.sources.files.variables import Address, Box, Slot, Variable, is_numeric, name_of
+from ancinet.sources.files.variables import Address, Box, Slot, Variable, from_parts, is_numeric, name_of
 
 MAX_LOADED_BYTES = 2**35  # for containers that cannot stream
 MAX_COMPRESSION = 2000  # deflate stops near 1000
@@ -297,7 +297,7 @@ def _dataset(path: Path, dataset: Any, is_reversed: bool) -> Variable | None:
     def read(box: Box) -> np.ndarray:
         values = dataset[box[::direction]]
         if is_pair:
-            values = values[parts[0]] + np.complex64(1j) * values[parts[1]]
+            values = from_parts(values[parts[0]], values[parts[1]])
         return values.T if is_reversed else values
 
     return Variable(tuple(dataset.shape[::direction]), dtype, read)

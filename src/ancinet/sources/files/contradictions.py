@@ -17,18 +17,18 @@ from ancinet.sources.files.form import noted_link
 from ancinet.sources.files.layout import OWN_AXES, PANEL_AXES, PRECODER_AXES
 from ancinet.sources.files.orders import format_indices
 from ancinet.sources.files.stored import StoredChannels
-from ancinet.sources.files.suggestions import SMOOTH, advice_from, advice_on_reversal, coherence
-from ancinet.sources.files.variables import corner
+from ancinet.sources.files.suggestions import SMOOTH, advice_from, advice_on_reversal, coherence, glimpse
 
 PROBE_USERS = 64
+DOMAIN_PROBE_USERS = 24  # the domain shows in every user, and every read of our own files pays for this
 PROBE_ENTRIES = 2**17
 FEWEST_PROBE_USERS = 8
 USUAL_PRECODER_PANEL = Panel(8, 2, 2)  # what codecs take 32 undeclared ports for
 
 
-def live_users(source: Source) -> Csi | None:
+def live_users(source: Source, most: int = PROBE_USERS) -> Csi | None:
     """A few users from all through `source` that are not blocked, or None if all are."""
-    wanted = max(FEWEST_PROBE_USERS, min(PROBE_USERS, PROBE_ENTRIES // (source.steps * source.link.entries)))
+    wanted = max(FEWEST_PROBE_USERS, min(most, PROBE_ENTRIES // (source.steps * source.link.entries)))
     probe = source.spread(wanted)
     live = _not_blocked(probe)
     if len(live) >= min(len(probe), FEWEST_PROBE_USERS // 2):
@@ -65,11 +65,11 @@ def check_axes(file: StoredChannels) -> None:
     is_guess = file.has_assumed_axes and not file.is_in_memory
     if not (is_guess or file.form.is_over_delay or file.link.holds_precoders):
         return
-    probe = live_users(file)
+    probe = live_users(file, DOMAIN_PROBE_USERS)
     if probe is None:
         return
     stored = file.form.from_csi(probe)
-    if _centres_on_offset(stored):
+    if csinet.centres_on_offset(stored.real) and csinet.centres_on_offset(stored.imag):
         raise AncinetError("its values centre on 0.5, so subtract that, or pass --axes csinet for that layout")
     if not is_guess:
         return
@@ -102,18 +102,12 @@ def _check_half_transformed(samples: np.ndarray, described: str) -> None:
             )
 
 
-def _centres_on_offset(stored: np.ndarray) -> bool:
-    if stored.real.min() < 0 or stored.imag.min() < 0:
-        return False
-    return bool(abs(np.median([stored.real, stored.imag]) - csinet.OFFSET) < 0.02)
-
-
 def _check_direction(file: StoredChannels) -> None:
     """Nothing marks a file from h5write. But read backwards, samples stand where subcarriers or antennas should."""
     names = file.layout.names
     if file.options.array is not None or file.layout.has("part", "delay", "angle") or names == names[::-1]:
         return
-    values = np.nan_to_num(corner(file.variable, PROBE_ENTRIES).astype(np.complex128), posinf=0, neginf=0)
+    values = glimpse(file.variable)
     coherences = [coherence(values, axis) for axis in range(values.ndim)]
 
     def of_smooth_axes(order: tuple[str, ...]) -> list[float]:

@@ -50,6 +50,11 @@ def unflattened(variable: Variable, shape: tuple[int, ...]) -> Variable:
     return replace(variable, shape=shape, read=read)
 
 
+def centres_on_offset(parts: np.ndarray) -> bool:
+    """Whether real numbers look like those of their files."""
+    return bool(parts.min() >= 0 and abs(np.median(parts) - OFFSET) < 0.02)
+
+
 def mirror(images: np.ndarray) -> np.ndarray:
     """Map between our signs and theirs, both [..., delay, angle]. The map is its own inverse."""
     antennas = images.shape[-1]

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from ancinet.core.errors import AncinetError
-from ancinet.sources.files.variables import Box
+from ancinet.sources.files.variables import Box, from_parts
 
 RECEIVER_AXES = ("rx", "layer")
 FREQUENCY_AXES = ("subcarrier", "subband", "delay")
@@ -141,15 +141,16 @@ class Layout:
         """A box of the array as complex [user, time, rx, frequency, port]."""
         piece = piece.transpose(self._order)
         if self.has("part"):
-            piece = piece[..., 0] + np.complex64(1j) * piece[..., 1]
+            piece = from_parts(piece[..., 0], piece[..., 1])
         return piece.reshape(-1, *self.user_shape)
 
     def from_reports(self, reports: np.ndarray, box: Box) -> np.ndarray:
         """Undo `to_reports`."""
+        sizes = [box[axis].stop - box[axis].start for axis in self._order if self.names[axis] != "part"]
+        piece = reports.reshape(sizes).transpose(np.argsort(self._order[: len(sizes)]))
         if self.has("part"):
-            reports = np.stack([reports.real, reports.imag], axis=-1)
-        sizes = [box[axis].stop - box[axis].start for axis in self._order]
-        return reports.reshape(sizes).transpose(np.argsort(self._order))
+            return np.stack([piece.real, piece.imag], axis=self.names.index("part"))
+        return piece
 
 
 def _boxes(sizes: list[int], start: int, stop: int) -> Iterator[Box]:

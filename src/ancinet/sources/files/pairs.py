@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ancinet.core.errors import AncinetError
-from ancinet.sources.files.variables import Box, Variable, corner
+from ancinet.sources.files.variables import Box, Variable, corner, from_parts
 
 # The words in a variable's name that say which role it has.
 ROLE_WORDS = {
@@ -65,7 +65,7 @@ def combined(parts: dict[str, Variable]) -> Variable:
     def read(box: Box) -> np.ndarray:
         values = {role: part.read(box) for role, part in parts.items()}
         if "real" in values:
-            return values["real"] + dtype.type(1j) * values["imag"]
+            return from_parts(values["real"], values["imag"])
         phase = values["radians"] if "radians" in values else np.radians(values["degrees"], dtype=np.float64)
         return values["abs"] * np.exp(dtype.type(1j) * phase)
 

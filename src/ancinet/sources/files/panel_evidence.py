@@ -15,6 +15,7 @@ from ancinet.sources.files.orders import panel_sizes, port_positions
 COVARIANCE_ENTRIES = 2**18  # of all samples together
 MOST_PORTS = 512
 FEWEST_SAMPLES = 4
+FEWEST_FOR_A_TIE = 16  # a few users may fit two geometries alike by chance
 
 CLEARLY_LESS = 0.8  # of the misfit
 NEARLY_EQUAL = 1.15
@@ -95,10 +96,19 @@ def better_panel(samples: np.ndarray, usual: Panel) -> str | None:
             candidates[f"--array {panel} --port-order {order}"] = misfits(covariance, panel, order)
     if better := _clearly_better(candidates, assumed):
         return better
-    # One row of antennas fits every panel that it can be folded into, so it shows by fitting no worse.
+    # One row of antennas fits every panel that it can be folded into, so it shows by fitting no worse than any.
     one_row = Panel(pairs, 1, 2)
     as_one_row = misfits(covariance, one_row)
-    fits_as_well = as_one_row.mean() <= NEARLY_EQUAL * assumed.mean() + 1e-3
-    if fits_as_well and _is_clearly_less(as_one_row, misfits(covariance, Panel(usual.ports))):
+    fits_as_well = as_one_row.mean() <= NEARLY_EQUAL * min(each.mean() for each in candidates.values()) + 1e-3
+    has_structure = _is_clearly_less(as_one_row, misfits(covariance, Panel(usual.ports)))
+    if len(covariance) >= FEWEST_FOR_A_TIE and fits_as_well and has_structure and not _is_one_line(samples):
         return f"--array {one_row}"
     return None
+
+
+def _is_one_line(samples: np.ndarray) -> bool:
+    """Whether the phase turns between the two middle ports as between any others. Polarisations would meet there."""
+    turns = np.sum(samples[..., 1:] * samples[..., :-1].conj(), axis=1)
+    usual_turn = turns.mean(axis=1)
+    middle_turn = turns[:, turns.shape[1] // 2]
+    return bool(np.vdot(usual_turn, middle_turn).real > 0.4 * np.vdot(usual_turn, usual_turn).real)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.core.errors import blame
 from ancinet.csi.transforms import concentration, to_angular_delay
+from ancinet.sources.files.csinet import USUAL_SIZE, centres_on_offset
 from ancinet.sources.files.layout import AXES, PRECODER_AXES_BY_COUNT, SEQUENCE_AXES
-from ancinet.sources.files.variables import Variable, corner
+from ancinet.sources.files.variables import Variable, corner, from_parts
 
 INSPECTED_ENTRIES = 2**18
 MOST_USER_ANTENNAS = 16
@@ -42,21 +42,25 @@ HABITS = (
 
 def advice_on_axes(variable: Variable, is_matlab: bool) -> str:
     """Ask for `--axes`, with an example only if the array's shape and content speak for one."""
-    with blame("it is damaged or cut short"):
-        values = corner(variable, INSPECTED_ENTRIES)
-    values = np.nan_to_num(values.astype(np.complex128), posinf=0, neginf=0)
-    return advice_from(values, variable.shape, variable.is_complex, is_matlab and not variable.is_list)
+    return advice_from(glimpse(variable), variable.shape, variable.is_complex, is_matlab and not variable.is_list)
+
+
+def glimpse(variable: Variable) -> np.ndarray:
+    """A corner of an array whose axes are not known, as finite complex128."""
+    return np.nan_to_num(corner(variable, INSPECTED_ENTRIES).astype(np.complex128), posinf=0, neginf=0)
 
 
 def advice_from(values: np.ndarray, shape: tuple[int, ...], is_complex: bool, is_matlab: bool) -> str:
     """`advice_on_axes` for an array of `shape`, of which `values` is a part with the same axes."""
     part_axis = None
     if not is_complex:
-        pairs = [axis for axis, size in enumerate(shape) if size == 2]
-        if not pairs:
+        axes_of_two = [axis for axis, size in enumerate(shape) if size == 2]
+        if not axes_of_two:
             return "name a second variable with --key if it is half of the data, or pass --axes csinet for that layout"
-        part_axis = 1 if 1 in pairs else pairs[-1]
-        values = values.take(0, part_axis) + 1j * values.take(1, part_axis)
+        if shape[1:] in ((2, USUAL_SIZE, USUAL_SIZE), (USUAL_SIZE, USUAL_SIZE, 2)) and centres_on_offset(values.real):
+            return "its values centre on 0.5, so pass --axes csinet if it has that layout"
+        part_axis = 1 if 1 in axes_of_two else axes_of_two[-1]
+        values = from_parts(values.take(0, part_axis).real, values.take(1, part_axis).real)
         shape = (*shape[:part_axis], *shape[part_axis + 1 :])
     guess = _guess(values, shape, is_matlab)
     if guess is None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ancinet.core.errors import blame
+
 Box = tuple[slice, ...]
 
 
@@ -56,6 +58,14 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "fciu"
 
 
+def from_parts(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    """Complex numbers, in at least single precision."""
+    values = np.empty(real.shape, np.result_type(real, imaginary, np.complex64))
+    values.real = real
+    values.imag = imaginary
+    return values
+
+
 def _common_dtype(items: Sequence[Variable]) -> np.dtype:
     # MATLAB stores a complex matrix as real where it can, as for a user with no path.
     return np.result_type(*{item.dtype for item in items})
@@ -94,4 +104,5 @@ def corner(variable: Variable, entries: int) -> np.ndarray:
     sizes = list(variable.shape)
     while np.prod(sizes, dtype=float) > entries:
         sizes[int(np.argmax(sizes))] //= 2
-    return variable.read(tuple(slice(0, size) for size in sizes))
+    with blame("it is damaged or cut short"):
+        return variable.read(tuple(slice(0, size) for size in sizes))
