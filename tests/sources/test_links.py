@@ -131,6 +131,7 @@ def test_arrays_and_tensors_in_memory(plane_waves):
         ({"axes": "sample,delay,antenna", "null_subcarriers": "0"}, "need a subcarrier axis"),
         ({"axes": "sample,subcarrier,column", "array": "4,2,1"}, "make an array of 8,1,1"),
         ({"axes": "sample,antenna,antenna"}, "antennas are rx"),
+        ({"axes": ["sample", "delay", "angle"]}, "one text"),
         ({"interval": -1}, "positive"),
         ({"delay_rows": 0}, "at least 1"),
         ({"delay_rows": 49}, "too small"),

@@ -229,3 +229,10 @@ def test_the_full_band_may_be_flat(white, shape):
     np.testing.assert_array_equal(csinet.FullBand("all.mat", 5, 32).read(1, 4), band[1:4].swapaxes(1, 2))
     with pytest.raises(AncinetError, match=r"\[6, 4000\]"):
         csinet.FullBand("all.mat", 6, 32)
+
+
+def test_groups_that_link_back_are_listed_once(values):
+    with h5py.File("h.h5", "w") as file:
+        file["run/csi"] = values
+        file["run/parent"] = file["run"]
+    close(read("h.h5"), values)

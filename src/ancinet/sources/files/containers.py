@@ -210,12 +210,18 @@ def _open_hdf5(path: Path, has_matlab_header: bool) -> Container:
 
     file = h5py.File(path, "r")
     members = [member for _, member in _members(file)]
-    kind = "h5"
     if has_matlab_header or any("MATLAB_class" in member.attrs for member in members):
-        kind = "mat73"
+        container = _holding("mat73", _hdf5_node(path, file, "mat73"))
     elif any(map(_is_octave_variable, members)):
-        kind = "octave"
-    container = _holding(kind, _hdf5_node(path, file, kind))
+        container = _holding("octave", _hdf5_node(path, file, "octave"))
+    else:
+        container = Container("h5")
+
+        def visit(name: str, node: Any) -> None:
+            if isinstance(node, h5py.Dataset):
+                container.add(tuple(name.split("/")), _hdf5_node(path, node, "h5"))
+
+        file.visititems(visit)  # which comes to each object once, however its groups are linked
     container.notes = {name: file.attrs[name] for name in NOTES if isinstance(file.attrs.get(name), str)}
     return container
 

@@ -58,7 +58,8 @@ def centres_on_offset(parts: np.ndarray) -> bool:
 def mirror(images: np.ndarray) -> np.ndarray:
     """Map between our signs and theirs, both [..., delay, angle]. The map is its own inverse."""
     antennas = images.shape[-1]
-    return np.conj(images[..., (antennas // 2 - np.arange(antennas)) % antennas])
+    mirrored = images.take((antennas // 2 - np.arange(antennas)) % antennas, axis=-1)
+    return np.conj(mirrored, out=mirrored)
 
 
 def from_theirs(stored: np.ndarray) -> np.ndarray:

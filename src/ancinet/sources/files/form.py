@@ -53,7 +53,10 @@ class Form:
             values = values.take(self.port_positions, axis=-1)
         if self.subcarrier_positions is not None:
             values = values.take(self.subcarrier_positions, axis=-2)
-        return Csi.of_values(values, self.link, steps)
+        if self.is_over_delay:
+            return Csi.of_values(values, self.link, steps)
+        # The nulls are zero already, and `of_values` would copy all users to make them so.
+        return Csi.of_values(values[:1], self.link, steps).holding(values)
 
     def from_csi(self, csi: Csi) -> np.ndarray:
         """Undo `to_csi`, for data with this form's frequencies and ports."""

@@ -29,6 +29,8 @@ PRECODER_AXES_BY_COUNT = {3: PRECODER_AXES, 4: "sample,layer,subband,port", 5: "
 
 def split_names(text: str) -> list[str]:
     """The names in a comma-separated list of axes."""
+    if not isinstance(text, str):
+        raise AncinetError(f"axes are one text of names, such as 'sample,antenna,subcarrier', got {text}")
     return [name.strip().lower().replace("polarization", "polarisation") for name in text.split(",")]
 
 

@@ -46,8 +46,11 @@ def infer_roles(names: Sequence[str], parts: Sequence[Variable]) -> list[str]:
     if "radians" in roles:
         phase = roles.index("radians")
         if np.abs(corner(parts[phase], INSPECTED_ENTRIES)).max() > 2.01 * np.pi:
-            key = f"--key abs:{names[1 - phase]},{{}}:{names[phase]}"
-            raise AncinetError(f"the phase goes beyond 2π: pass {key.format('degrees')} or {key.format('radians')}")
+            magnitude = f"--key abs:{names[roles.index('abs')]}"
+            raise AncinetError(
+                f"the phase goes beyond one turn: pass {magnitude},degrees:{names[phase]} "
+                f"or {magnitude},radians:{names[phase]}"
+            )
     return roles
 
 

@@ -99,7 +99,7 @@ def open_channels(
     with about(selection.label):
         file = ChannelFile(selection, options, precoders)
         file.is_template = is_template
-        if file.is_in_memory and options == ReadOptions():
+        if file.is_in_memory and all(value is None for value in vars(options).values()):
             return file
         file.find_nulls()
         contradictions.check_axes(file)

@@ -60,7 +60,7 @@ def is_numeric(value: Any) -> bool:
 
 def from_parts(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     """Complex numbers, in at least single precision."""
-    values = np.empty(real.shape, np.result_type(real, imaginary, np.complex64))
+    values = np.empty_like(real, np.result_type(real, imaginary, np.complex64))
     values.real = real
     values.imag = imaginary
     return values

@@ -177,8 +177,10 @@ def _plan_like(like: ChannelFile, link: Link, users: int, steps: int) -> Layout:
         plan = layout.resized("sample", samples // samples_per_user)
     elif layout.size(*RECEIVER_AXES) == link.receivers or layout.has("layer"):
         plan = layout.resized("layer", link.receivers) if layout.has("layer") else layout
-        plan = plan and plan.resized("time", steps)
-        plan = plan and plan.resized("sample", users)
+        if plan is not None:
+            plan = plan.resized("time", steps)
+        if plan is not None:
+            plan = plan.resized("sample", users)
     if plan is None:
         raise AncinetError(
             f"{users} users with {steps} steps and {link.receivers} antennas or layers each do not fit {label}, "
