@@ -20,16 +20,16 @@ from ancinet.sources.files.stored import StoredChannels
 from ancinet.sources.files.suggestions import SMOOTH, advice_from, advice_on_reversal, coherence, glimpse
 
 PROBE_USERS = 64
-DOMAIN_PROBE_USERS = 24  # the domain shows in every user, and every read of our own files pays for this
+PROBE_PLACES = 8  # where samples are the last axis, each place costs a pass over the pages of the file
 PROBE_ENTRIES = 2**17
 FEWEST_PROBE_USERS = 8
 USUAL_PRECODER_PANEL = Panel(8, 2, 2)  # what codecs take 32 undeclared ports for
 
 
-def live_users(source: Source, most: int = PROBE_USERS) -> Csi | None:
+def live_users(source: Source) -> Csi | None:
     """A few users from all through `source` that are not blocked, or None if all are."""
-    wanted = max(FEWEST_PROBE_USERS, min(most, PROBE_ENTRIES // (source.steps * source.link.entries)))
-    probe = source.spread(wanted)
+    wanted = max(FEWEST_PROBE_USERS, min(PROBE_USERS, PROBE_ENTRIES // (source.steps * source.link.entries)))
+    probe = _from_all_through(source, wanted)
     live = _not_blocked(probe)
     if len(live) >= min(len(probe), FEWEST_PROBE_USERS // 2):
         return live
@@ -40,6 +40,14 @@ def live_users(source: Source, most: int = PROBE_USERS) -> Csi | None:
         if sum(map(len, found)) >= wanted:
             break
     return Csi.join(found) if any(map(len, found)) else None
+
+
+def _from_all_through(source: Source, count: int) -> Csi:
+    """Like `Source.spread`, in fewer and longer runs."""
+    count = min(count, source.users, 4 * source.chunk_users)
+    run = max(1, count // PROBE_PLACES)
+    starts = np.linspace(0, source.users - run, count // run).astype(int)
+    return Csi.join([source.read(start, start + run) for start in starts.tolist()])
 
 
 def _not_blocked(csi: Csi) -> Csi:
@@ -65,7 +73,7 @@ def check_axes(file: StoredChannels) -> None:
     is_guess = file.has_assumed_axes and not file.is_in_memory
     if not (is_guess or file.form.is_over_delay or file.link.holds_precoders):
         return
-    probe = live_users(file, DOMAIN_PROBE_USERS)
+    probe = live_users(file)
     if probe is None:
         return
     stored = file.form.from_csi(probe)
