@@ -13,7 +13,7 @@ import numpy as np
 
 from ancinet.core.arrays import as_numpy
 from ancinet.core.errors import AncinetError, blame
-from ancinet.sources.files.variables import Address, Box, Slot, Variable, is_numeric, name_of
+from ancinet.sources.files.variables import Address, Box, Slot, Variable, from_parts, is_numeric, name_of
 
 MAX_LOADED_BYTES = 2**35  # for containers that cannot stream
 MAX_COMPRESSION = 2000  # deflate stops near 1000
@@ -210,12 +210,18 @@ def _open_hdf5(path: Path, has_matlab_header: bool) -> Container:
 
     file = h5py.File(path, "r")
     members = [member for _, member in _members(file)]
-    kind = "h5"
     if has_matlab_header or any("MATLAB_class" in member.attrs for member in members):
-        kind = "mat73"
+        container = _holding("mat73", _hdf5_node(path, file, "mat73"))
     elif any(map(_is_octave_variable, members)):
-        kind = "octave"
-    container = _holding(kind, _hdf5_node(path, file, kind))
+        container = _holding("octave", _hdf5_node(path, file, "octave"))
+    else:
+        container = Container("h5")
+
+        def visit(name: str, node: Any) -> None:
+            if isinstance(node, h5py.Dataset):
+                container.add(tuple(name.split("/")), _hdf5_node(path, node, "h5"))
+
+        file.visititems(visit)  # which comes to each object once, however its groups are linked
     container.notes = {name: file.attrs[name] for name in NOTES if isinstance(file.attrs.get(name), str)}
     return container
 
@@ -297,7 +303,7 @@ def _dataset(path: Path, dataset: Any, is_reversed: bool) -> Variable | None:
     def read(box: Box) -> np.ndarray:
         values = dataset[box[::direction]]
         if is_pair:
-            values = values[parts[0]] + np.complex64(1j) * values[parts[1]]
+            values = from_parts(values[parts[0]], values[parts[1]])
         return values.T if is_reversed else values
 
     return Variable(tuple(dataset.shape[::direction]), dtype, read)

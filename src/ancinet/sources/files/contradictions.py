@@ -13,13 +13,14 @@ from ancinet.csi.link import Panel
 from ancinet.csi.transforms import concentration, dft, to_angular_delay
 from ancinet.sources.base import Source
 from ancinet.sources.files import band_evidence, csinet, panel_evidence
+from ancinet.sources.files.form import noted_link
 from ancinet.sources.files.layout import OWN_AXES, PANEL_AXES, PRECODER_AXES
 from ancinet.sources.files.orders import format_indices
 from ancinet.sources.files.stored import StoredChannels
-from ancinet.sources.files.suggestions import SMOOTH, advice_from, advice_on_reversal, coherence
-from ancinet.sources.files.variables import corner
+from ancinet.sources.files.suggestions import SMOOTH, advice_from, advice_on_reversal, coherence, glimpse
 
 PROBE_USERS = 64
+PROBE_PLACES = 8  # where samples are the last axis, each place costs a pass over the pages of the file
 PROBE_ENTRIES = 2**17
 FEWEST_PROBE_USERS = 8
 USUAL_PRECODER_PANEL = Panel(8, 2, 2)  # what codecs take 32 undeclared ports for
@@ -28,7 +29,7 @@ USUAL_PRECODER_PANEL = Panel(8, 2, 2)  # what codecs take 32 undeclared ports fo
 def live_users(source: Source) -> Csi | None:
     """A few users from all through `source` that are not blocked, or None if all are."""
     wanted = max(FEWEST_PROBE_USERS, min(PROBE_USERS, PROBE_ENTRIES // (source.steps * source.link.entries)))
-    probe = source.spread(wanted)
+    probe = _from_all_through(source, wanted)
     live = _not_blocked(probe)
     if len(live) >= min(len(probe), FEWEST_PROBE_USERS // 2):
         return live
@@ -41,8 +42,16 @@ def live_users(source: Source) -> Csi | None:
     return Csi.join(found) if any(map(len, found)) else None
 
 
+def _from_all_through(source: Source, count: int) -> Csi:
+    """Like `Source.spread`, in fewer and longer runs."""
+    count = min(count, source.users, 4 * source.chunk_users)
+    run = max(1, count // PROBE_PLACES)
+    starts = np.linspace(0, source.users - run, count // run).astype(int)
+    return Csi.join([source.read(start, start + run) for start in starts.tolist()])
+
+
 def _not_blocked(csi: Csi) -> Csi:
-    return csi[csi.stored.any(axis=(1, 2, 3, 4))]
+    return csi[np.flatnonzero(csi.stored.any(axis=(1, 2, 3, 4)))]
 
 
 def _unit_samples(reports: np.ndarray) -> np.ndarray:
@@ -68,7 +77,7 @@ def check_axes(file: StoredChannels) -> None:
     if probe is None:
         return
     stored = file.form.from_csi(probe)
-    if _centres_on_offset(stored):
+    if csinet.centres_on_offset(stored.real) and csinet.centres_on_offset(stored.imag):
         raise AncinetError("its values centre on 0.5, so subtract that, or pass --axes csinet for that layout")
     if not is_guess:
         return
@@ -101,18 +110,12 @@ def _check_half_transformed(samples: np.ndarray, described: str) -> None:
             )
 
 
-def _centres_on_offset(stored: np.ndarray) -> bool:
-    if stored.real.min() < 0 or stored.imag.min() < 0:
-        return False
-    return bool(abs(np.median([stored.real, stored.imag]) - csinet.OFFSET) < 0.02)
-
-
 def _check_direction(file: StoredChannels) -> None:
     """Nothing marks a file from h5write. But read backwards, samples stand where subcarriers or antennas should."""
     names = file.layout.names
     if file.options.array is not None or file.layout.has("part", "delay", "angle") or names == names[::-1]:
         return
-    values = np.nan_to_num(corner(file.variable, PROBE_ENTRIES).astype(np.complex128), posinf=0, neginf=0)
+    values = glimpse(file.variable)
     coherences = [coherence(values, axis) for axis in range(values.ndim)]
 
     def of_smooth_axes(order: tuple[str, ...]) -> list[float]:
@@ -135,7 +138,9 @@ def check_link(file: StoredChannels) -> None:
     panel = file.link.panel
     doubts_nulls = file.layout.has("subcarrier") and options.null_subcarriers is None
     doubts_band_order = file.layout.has("subcarrier") and options.subcarrier_order is None
-    doubts_port_order = options.array is not None and options.port_order is None and not file.layout.has(*PANEL_AXES)
+    own_link = noted_link(file.selection.container.notes)
+    knows_port_order = options.port_order or file.layout.has(*PANEL_AXES) or (own_link and own_link.panel.is_declared)
+    doubts_port_order = panel.is_declared and not knows_port_order
     doubts_panel = file.link.holds_precoders and not panel.is_declared and panel.ports == USUAL_PRECODER_PANEL.ports
     if not (doubts_nulls or doubts_band_order or doubts_port_order or doubts_panel):
         return

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ancinet.core.errors import AncinetError
-from ancinet.sources.files.variables import Box, Variable, corner
+from ancinet.sources.files.variables import Box, Variable, corner, from_parts
 
 # The words in a variable's name that say which role it has.
 ROLE_WORDS = {
@@ -46,8 +46,11 @@ def infer_roles(names: Sequence[str], parts: Sequence[Variable]) -> list[str]:
     if "radians" in roles:
         phase = roles.index("radians")
         if np.abs(corner(parts[phase], INSPECTED_ENTRIES)).max() > 2.01 * np.pi:
-            key = f"--key abs:{names[1 - phase]},{{}}:{names[phase]}"
-            raise AncinetError(f"the phase goes beyond 2π: pass {key.format('degrees')} or {key.format('radians')}")
+            magnitude = f"--key abs:{names[roles.index('abs')]}"
+            raise AncinetError(
+                f"the phase goes beyond one turn: pass {magnitude},degrees:{names[phase]} "
+                f"or {magnitude},radians:{names[phase]}"
+            )
     return roles
 
 
@@ -65,7 +68,7 @@ def combined(parts: dict[str, Variable]) -> Variable:
     def read(box: Box) -> np.ndarray:
         values = {role: part.read(box) for role, part in parts.items()}
         if "real" in values:
-            return values["real"] + dtype.type(1j) * values["imag"]
+            return from_parts(values["real"], values["imag"])
         phase = values["radians"] if "radians" in values else np.radians(values["degrees"], dtype=np.float64)
         return values["abs"] * np.exp(dtype.type(1j) * phase)
 
