@@ -135,7 +135,7 @@ def _solve(
     return Solution(explained, curvature)
 
 
-@allocating
+@inlined
 def covariance(space: Space, target: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """The inverse of the error's curvature, [axis × path] square: how the rest best follow when one is moved."""
     size = space.axes * len(positions)
@@ -165,7 +165,7 @@ def _move(space: Space, positions: np.ndarray, steps: np.ndarray, length: float,
             moved[path, axis] = position
 
 
-@allocating
+@inlined
 def refine(
     space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float
 ) -> None:
