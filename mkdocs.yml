@@ -4,6 +4,7 @@ nav:
   - Five-minute start: index.md
   - Channels: channels.md
   - Your own data: own-data.md
+  - Models on your link: models.md
   - Training: training.md
   - Comparing methods: comparing.md
   - The path codec: paths.md

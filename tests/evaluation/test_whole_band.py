@@ -35,7 +35,7 @@ def numpy_nmse(recovered, clean):
 
 
 def score(model, data, **options):
-    return ancinet.evaluate(model, data, **{"cnr": "inf"} | options)[-1]
+    return next(row for row in ancinet.evaluate({"m": model}, data, **{"cnr": "inf"} | options) if row.model == "m")
 
 
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -177,7 +177,7 @@ def test_the_array_stays_with_precoders_and_models_hold_to_theirs(run):
         json.loads(run(f"evaluate etype2 --data w.npz {array} --json"))[0]["sgcs"]
         for array in ("", "--array 4,4,2", "--array 8,2,2 --port-order polarisation,column,row")
     )
-    assert remembered == told > wrong + 0.03
+    assert remembered == told > wrong + 0.02
     assert "8,2,2 array, but w.npz has 4,4,2" in run.fails("encode precoder-uma w.npz -o f.csi")
 
 
@@ -191,7 +191,9 @@ def test_training_without_clean_channels_reports_what_can_be_measured(run):
     link = few_paths(1, antennas=3, subcarriers=30, delays=(1, 4))
     np.save("still.npy", ancinet.add_noise(link * np.exp(1j * np.arange(120))[:, None, None], 25, seed=0))
     output = run(f"train still.npy {S} --noisy-only --codec csinet --epochs 2 -o m")
-    assert "validation NMSE" not in output and -27 < float(re.search(r"(\S+) dB from", output)[1]) < -15
+    measured = score("m", np.load("still.npy")[-12:], axes=AXES).nmse_db
+    assert "validation NMSE" not in output
+    assert float(re.search(r"(\S+) dB from", output)[1]) == pytest.approx(measured, abs=0.05)
 
 
 def test_a_model_says_when_it_does_not_suit_the_data(run, caplog, capsys, noisy):

@@ -30,12 +30,17 @@ def window_on(band: Band, rows: int, site: Site, worth: Worth) -> Window:
     profile = np.ones(rows) / rows if site.delay_profile is None else np.array(site.delay_profile)
     if site.aligns:
         return Window(band, worth(profile + 1e-9) + profile / (profile.max() + 1e-9), aligns=True)
-    window = Window(band, worth(profile + 1e-9))
     trained = site.link.band if site.link else None
-    is_same_band = trained and (trained.subcarriers, trained.is_cut) == (band.subcarriers, band.is_cut)
-    if is_same_band and site.usual_start is not None:
-        return replace(window, usual_start=site.usual_start % window.choices)
-    return window
+    if trained and (trained.subcarriers, trained.is_cut) == (band.subcarriers, band.is_cut):
+        # The model has learned wherever this placing puts the paths, so all that counts is to lose nothing.
+        window = _centred(band, rows)
+        return window if site.usual_start is None else replace(window, usual_start=site.usual_start % window.choices)
+    return Window(band, worth(profile + 1e-9))
+
+
+def _centred(band: Band, rows: int) -> Window:
+    """Keeps the most energy and, where it is all the same, keeps it in the middle."""
+    return Window(band, 1 - NEGLIGIBLE * np.linspace(-1, 1, rows) ** 2)
 
 
 def learn_framing(examples: Csi, rows: int | None, is_noisy: bool, worth: Worth) -> Site:
@@ -46,19 +51,18 @@ def learn_framing(examples: Csi, rows: int | None, is_noisy: bool, worth: Worth)
     powers = delay_powers(whole, Window(band, np.ones(1)).resolution)[whole.energies().ravel() > 0]
     if is_noisy:
         powers = _without_noise(powers, noise_shares(examples)[examples.energies() > 0], band)
+    aligns = _has_timing_offsets(whole)
     if rows is None:
-        rows = _rows_with_signal(powers, band)
+        rows = _rows_with_signal(_from_peaks(powers) if aligns else powers, band)
     rows = whole_number(rows, f"--delay-rows, for data of {band.subcarriers} rows,", 1, band.subcarriers)
     if rows * link.panel.ports > MAX_ENTRIES:
         raise AncinetError(f"a model takes samples of up to {MAX_ENTRIES:,} entries: lower --delay-rows")
-    centred = Window(band, 1 - 1e-4 * np.linspace(-1, 1, rows) ** 2)
-    if _has_timing_offsets(whole):
+    centred = _centred(band, rows)
+    if aligns:
         centred = replace(centred, aligns=True)
         site = Site(link, _profile(centred, whole, _peak_starts(centred, whole)), aligns=True)
     else:
-        usual_start = _one_start(centred, powers) if rows < band.subcarriers else None
-        starts = centred.place(whole) if usual_start is None else np.full(len(whole) * whole.steps, usual_start)
-        site = Site(link, _profile(centred, whole, starts), usual_start)
+        site = Site(link, usual_start=_one_start(centred, powers) if rows < band.subcarriers else None)
     window = window_on(band, rows, site, worth)
     return replace(site, delay_profile=_profile(window, whole, window.place(whole)))
 
@@ -66,10 +70,14 @@ def learn_framing(examples: Csi, rows: int | None, is_noisy: bool, worth: Worth)
 def _peak_starts(window: Window, csi: Csi) -> np.ndarray:
     """Starts that put every report's strongest delay on the same row, with the most energy in the window."""
     powers = delay_powers(csi, window.resolution)
-    peaks = powers.argmax(axis=1)
-    from_peaks = np.take_along_axis(powers, (peaks[:, None] + np.arange(window.choices)) % window.choices, axis=1)
-    by_row = window.recovered(from_peaks.mean(axis=0, keepdims=True))[0, :: window.resolution]
-    return (peaks + window.resolution * by_row.argmax()) % window.choices
+    by_row = window.recovered(_from_peaks(powers))[0, :: window.resolution]
+    return (powers.argmax(axis=1) + window.resolution * by_row.argmax()) % window.choices
+
+
+def _from_peaks(powers: np.ndarray) -> np.ndarray:
+    """The mean of `powers` [report, delay], each from its own strongest delay on: [1, delay]."""
+    delays = (powers.argmax(axis=1)[:, None] + np.arange(powers.shape[1])) % powers.shape[1]
+    return np.take_along_axis(powers, delays, axis=1).mean(axis=0, keepdims=True)
 
 
 def _has_timing_offsets(csi: Csi) -> bool:
@@ -120,4 +128,4 @@ def _one_start(window: Window, powers: np.ndarray) -> int | None:
     losses = _losses(window, powers)
     mean_losses = losses.mean(axis=0)
     start = int(window.recovered(powers.mean(axis=0, keepdims=True)).argmax())
-    return start if mean_losses[start] < 4 * max(losses.min(axis=1).mean(), NEGLIGIBLE / 4) else None
+    return start if mean_losses[start] < max(1.5 * losses.min(axis=1).mean(), 3 * NEGLIGIBLE) else None

@@ -19,6 +19,7 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 from ancinet.csi.link import Band, Link
 from ancinet.csi.nulls import filled
+from ancinet.csi.window import Window
 from ancinet.multipath.coder import BATCH, Fitted, PathCoder, Paths
 from ancinet.multipath.learning import learn_array, learn_coder
 from ancinet.sources.images import ImagePairs, Images
@@ -29,7 +30,7 @@ PATH_FREEDOM = 2.5  # complex numbers' worth of noise that a path absorbs: its g
 TRIAL_BITS = 64, 256
 TRIAL_SAMPLES = 256
 MARGIN = 4  # rows on each side of the window, so that a path near its edge is seen whole
-PRIOR_WEIGHT = 5e-4  # the share of a path's energy that its bits cost, for each factor of e that its row is unlikely
+PRIOR_WEIGHT = 1e-4  # the share of a path's energy that its bits cost, for each factor of e that its row is unlikely
 
 
 class PathCodec(ImageCodec):
@@ -77,6 +78,10 @@ class PathCodec(ImageCodec):
         if trained and trained.is_declared and link.panel.is_declared and trained.sizes != link.panel.sizes:
             raise AncinetError(f"this model is for a {trained} array, but {source} has {link.panel}")
         return super().accept(link, source)
+
+    def window(self, link: Link) -> Window:
+        window = super().window(link)
+        return replace(window, ignores_sidelobes=not (link.band.is_cut or window.aligns))
 
     def on_band(self, band: Band) -> "PathCodec":
         """Paths have sidelobes all over a whole band, and the decoder can put them there."""

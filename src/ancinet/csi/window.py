@@ -24,6 +24,7 @@ class Window:
     worth: np.ndarray
     usual_start: int | None = None  # where one window served a whole site, whose fixed delays a model has learned
     aligns: bool = False  # whether the model has learned one shape of channel, which every report is moved onto
+    ignores_sidelobes: bool = False  # for a model that puts them back itself
 
     @property
     def rows(self) -> int:
@@ -50,12 +51,12 @@ class Window:
         """For each report, in the order of user and time, the start that recovers the most."""
         if self.choices == 1:
             return np.zeros(len(csi) * csi.steps, np.int64)
-        signal = above_floor(delay_powers(csi, self.resolution))
+        signal = above_floor(delay_powers(csi, self.resolution, self.ignores_sidelobes))
         missed = signal.sum(axis=1, keepdims=True) / self.resolution - self.recovered(signal)
         best = missed.argmin(axis=1)
         if self.usual_start is None:
             return best
-        return np.where(missed[:, self.usual_start] <= LOYALTY * missed.min(axis=1) + 1e-4, self.usual_start, best)
+        return np.where(missed[:, self.usual_start] <= LOYALTY * missed.min(axis=1) + 1e-3, self.usual_start, best)
 
     def recovered(self, powers: np.ndarray) -> np.ndarray:
         """The share of `delay_powers` that each start recovers, [report, start]."""
@@ -90,12 +91,14 @@ def _by_report(array: np.ndarray, link: Link) -> np.ndarray:
     return array.reshape(-1, link.receivers, *link.shape)
 
 
-def delay_powers(csi: Csi, resolution: int) -> np.ndarray:
+def delay_powers(csi: Csi, resolution: int, tapered: bool = False) -> np.ndarray:
     """Each report's share of energy by delay, [report, row × resolution], on a grid `resolution` times as fine."""
     subcarriers = csi.link.band.subcarriers
     values = _by_report(csi.values, csi.link)
     norms = np.sqrt(csi.energies()).astype(np.float32).reshape(-1, 1, 1, 1)
     unit = (values.view(np.float32) / np.where(norms > 0, norms, 1)).view(np.complex64)
+    if tapered:
+        unit *= np.sin(np.pi * (np.arange(subcarriers, dtype=np.float32)[:, None] + 0.5) / subcarriers)
     # Power is the transform of the correlation over frequency, which a grid twice as fine already holds whole.
     parts = dft(unit, -2, inverse=True, points=2 * subcarriers).view(np.float32)
     twice_as_fine = 2 * np.einsum("urdp,urdp->ud", parts, parts).astype(np.float64)

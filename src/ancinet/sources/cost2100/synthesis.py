@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,14 +29,22 @@ def synthesise(
     antenna. Sample i owns the paths from `ends[i - 1]` to `ends[i]`.
     """
     rows, columns = shape
-    by_delay = Axis(delays, num_subcarriers, half_turns(rows, num_subcarriers))
-    by_angle = Axis(angles, columns, half_turns(columns, columns))
+    row_turns, column_turns, phases = _tables(rows, columns, num_subcarriers)
+    by_delay = Axis(delays, num_subcarriers, row_turns)
+    by_angle = Axis(angles, columns, column_turns)
     channels = np.zeros((len(ends), rows, columns), np.complex64)
     _add_paths(by_delay, by_angle, gains, ends, channels.view(np.float32))
-    # The phases that belong to the bins are the same for every path. Angles come from a forward transform.
-    phases = np.outer(bin_phases(rows, num_subcarriers), bin_phases(columns, columns).conj())
-    channels *= (phases * math.sqrt(num_subcarriers * columns)).astype(np.complex64)
+    channels *= phases
     return channels
+
+
+@lru_cache(4)
+def _tables(rows: int, columns: int, num_subcarriers: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each axis's half turns, and the phases that belong to the bins, which are the same for every path."""
+    # Angles come from a forward transform.
+    phases = np.outer(bin_phases(rows, num_subcarriers), bin_phases(columns, columns).conj())
+    scaled = (phases * math.sqrt(num_subcarriers * columns)).astype(np.complex64)
+    return half_turns(rows, num_subcarriers), half_turns(columns, columns), scaled
 
 
 @kernel
