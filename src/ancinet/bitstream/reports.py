@@ -40,6 +40,8 @@ class Reports:
     @classmethod
     def join(cls, pieces: Sequence["Reports"], axis: int = 0) -> "Reports":
         """Pieces from one encoder, one after another: as users (`axis` 0) or in time (`axis` 1)."""
+        if len(pieces) == 1:
+            return pieces[0]
         return replace(pieces[0], rows=np.concatenate([piece.rows for piece in pieces], axis))
 
     def __len__(self) -> int:
@@ -54,7 +56,7 @@ class Reports:
 
     def at(self, step: int) -> "Reports":
         """Every user's report at one time."""
-        return replace(self, rows=self.rows[:, step : step + 1])
+        return self if self.steps == 1 else replace(self, rows=self.rows[:, step : step + 1])
 
     @property
     def payloads(self) -> list[bytes]:

@@ -78,7 +78,7 @@ class Codec(ABC):
         reports = self._encode_all(csi, bits)
         if csi.link not in self.watched_links:
             self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
-        return replace(reports, is_plain=not isinstance(noisy, Csi))
+        return replace(reports, is_plain=False) if isinstance(noisy, Csi) else reports
 
     @takes(ReadOptions)
     def decode(
@@ -233,7 +233,7 @@ class Codec(ABC):
             raise AncinetError(f"this model's feedback has rows of {form.rows.shape[2]}, not {reports.rows.shape[2]}")
         if not np.isfinite(reports.rows).all():
             raise AncinetError("the feedback holds a NaN or an infinite value")
-        return replace(reports, link=link)
+        return reports if link is reports.link else replace(reports, link=link)
 
     def recover(self, reports: Reports) -> Csi:
         """`decode`, always as a `Csi`."""
@@ -352,6 +352,8 @@ def _user_spans(users: Csi | Reports, link: Link) -> list[slice]:
 def _in_chunks(function: Callable[[Any], Csi], users: Csi | Reports, link: Link) -> Csi:
     """`function(users)`, with little memory beyond the result's own."""
     first_span, *other_spans = _user_spans(users, link)
+    if not other_spans:
+        return function(users)
     first = function(users[first_span])
     others = (first.aligned(function(users[span])) for span in other_spans)
     return first.holding(collect(chain([first.stored], others), len(users)))

@@ -89,6 +89,8 @@ class ImageCodec(Codec):
         return self
 
     def window(self, link: Link) -> Window:
+        if link.band.subcarriers == self.shape[0] and not self.site.aligns:
+            return Window(link.band, np.ones(self.shape[0]))  # there is nothing to choose
         return window_on(link.band, self.shape[0], self.site, self.row_worth)
 
     def accept(self, link: Link, source: str) -> Link:

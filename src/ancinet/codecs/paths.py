@@ -81,7 +81,9 @@ class PathCodec(ImageCodec):
 
     def window(self, link: Link) -> Window:
         window = super().window(link)
-        return replace(window, ignores_sidelobes=not (link.band.is_cut or window.aligns))
+        if window.choices == 1 or link.band.is_cut or window.aligns:
+            return window
+        return replace(window, ignores_sidelobes=True)
 
     def on_band(self, band: Band) -> "PathCodec":
         """Paths have sidelobes all over a whole band, and the decoder can put them there."""

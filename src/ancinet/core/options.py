@@ -43,8 +43,8 @@ def gather(group: type[T], options: Mapping[str, Any]) -> T:
 
 def given(options: Any) -> dict[str, Any]:
     """The fields of a dataclass of options that do not have their default."""
-    values = {field.name: (getattr(options, field.name), field.default) for field in fields(options)}
-    return {name: value for name, (value, default) in values.items() if not is_default(value, default)}
+    values = {name: value for name, value in vars(options).items() if value is not None}
+    return {name: value for name, value in values.items() if not is_default(value, getattr(type(options), name))}
 
 
 def is_default(value: Any, default: Any) -> bool:

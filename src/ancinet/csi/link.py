@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -127,6 +128,7 @@ class Link:
         return f"{panel}, {points}, {self.receivers} rx"
 
     @classmethod
+    @lru_cache(16)
     def bare(cls, shape: tuple[int, ...], holds_precoders: bool = False) -> "Link":
         """All that a plain array's samples say: [delay, angle], or [subband, port]."""
         return cls(Panel.undeclared(shape[1]), Band(shape[0]), holds_precoders=holds_precoders)

@@ -5,9 +5,7 @@ import numpy as np
 
 def dft(values: np.ndarray, axis: int, inverse: bool = False, points: int | None = None) -> np.ndarray:
     """The unitary DFT along `axis`, in the input's precision. With `points`, the input is first padded with zeros."""
-    from scipy import fft  # several times faster than NumPy's along an inner axis, but slow to load
-
-    return (fft.ifft if inverse else fft.fft)(values, points, axis, norm="ortho")
+    return (np.fft.ifft if inverse else np.fft.fft)(values, points, axis, norm="ortho")
 
 
 def to_angular_delay(values: np.ndarray, subcarriers: bool = True, antennas: bool = True) -> np.ndarray:

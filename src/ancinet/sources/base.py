@@ -58,10 +58,10 @@ class Source(ABC):
         runs = np.split(users, np.flatnonzero(np.diff(users) != 1) + 1)
         return Csi.join([self.read(int(run[0]), int(run[-1]) + 1) for run in runs])
 
-    def spread(self, count: int) -> Csi:
-        """Up to `count` users from all through the source, as far as a few chunks' memory allows."""
+    def spread(self, count: int, places: int = 64) -> Csi:
+        """Up to `count` users, from about `places` places all through, as far as a few chunks' memory allows."""
         count = min(count, self.users, 4 * self.chunk_users)
-        runs = spans(count, max(1, count // 64))
+        runs = spans(count, max(1, count // places))
         gaps = np.linspace(0, self.users - count, len(runs)).astype(int)
         return Csi.join([self.read(gap + run.start, gap + run.stop) for gap, run in zip(gaps, runs, strict=True)])
 

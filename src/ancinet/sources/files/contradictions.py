@@ -29,7 +29,7 @@ USUAL_PRECODER_PANEL = Panel(8, 2, 2)  # what codecs take 32 undeclared ports fo
 def live_users(source: Source) -> Csi | None:
     """A few users from all through `source` that are not blocked, or None if all are."""
     wanted = max(FEWEST_PROBE_USERS, min(PROBE_USERS, PROBE_ENTRIES // (source.steps * source.link.entries)))
-    probe = _from_all_through(source, wanted)
+    probe = source.spread(wanted, PROBE_PLACES)
     live = _not_blocked(probe)
     if len(live) >= min(len(probe), FEWEST_PROBE_USERS // 2):
         return live
@@ -40,14 +40,6 @@ def live_users(source: Source) -> Csi | None:
         if sum(map(len, found)) >= wanted:
             break
     return Csi.join(found) if any(map(len, found)) else None
-
-
-def _from_all_through(source: Source, count: int) -> Csi:
-    """Like `Source.spread`, in fewer and longer runs."""
-    count = min(count, source.users, 4 * source.chunk_users)
-    run = max(1, count // PROBE_PLACES)
-    starts = np.linspace(0, source.users - run, count // run).astype(int)
-    return Csi.join([source.read(start, start + run) for start in starts.tolist()])
 
 
 def _not_blocked(csi: Csi) -> Csi:
