@@ -17,7 +17,7 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.cnr import Cnrs
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
-from ancinet.csi.noise import corrupt
+from ancinet.csi.noise import corrupt, with_known_noise
 from ancinet.sources.base import Scenario, Source
 from ancinet.sources.cut import cut_rows
 from ancinet.sources.derived import as_precoders
@@ -127,18 +127,21 @@ def _open_for(codec: Codec, data: Any, options: ReadOptions, output: Output) -> 
     return source, like
 
 
-def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output) -> None:
+def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output, known: dict[str, float | None]) -> None:
+    """`known` is the user's `noise_power` or `cnr`."""
     source, like = _open_for(codec, data, options, output)
-    output.write_as(source, map(codec.denoise, source.chunks()), like)
+    output.write_as(source, (codec.denoise(chunk, **known) for chunk in source.chunks()), like)
 
 
-def encode_file(codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output) -> Suitability | None:
+def encode_file(
+    codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output, known: dict[str, float | None]
+) -> Suitability | None:
     """Write the feedback. Return what the handset sees of its own reconstruction, on users from all through."""
     source, _ = _open_for(codec, data, options, output)
     watched = source.spread(-(-WATCHED_SAMPLES // (source.steps * source.link.receivers)))
-    suitability = codec.suitability(watched, bits)
+    suitability = codec.suitability(with_known_noise(watched, known["noise_power"], known["cnr"]), bits)
     codec.watched_links.add(codec.coded_link(source.link))
-    chunks = (replace(codec.encode(chunk, bits), is_plain=True) for chunk in source.chunks())
+    chunks = (replace(codec.encode(chunk, bits, **known), is_plain=True) for chunk in source.chunks())
     write_feedback(output.path, output.tracked(chunks, len(source)), len(source), output.force)
     return suitability
 

@@ -6,7 +6,8 @@ from scipy.stats import kurtosis
 import ancinet
 from ancinet.core.arrays import energies
 from ancinet.csi.cnr import Cnrs
-from ancinet.csi.noise import NOISE_KINDS, estimate_noise_power
+from ancinet.csi.noise import NOISE_KINDS
+from ancinet.csi.noise_floor import estimate_noise_power
 
 
 @pytest.mark.parametrize("kind", NOISE_KINDS)

@@ -17,6 +17,8 @@ def denoise(
     model: o.Model,
     data: o.Data,
     output: o.Output,
+    noise_power: o.NoisePower = None,
+    cnr: o.KnownCnr = None,
     like: o.Like = None,
     network: o.Network = None,
     force: o.Force = False,
@@ -25,9 +27,10 @@ def denoise(
     """Remove noise from channel estimates, without compressing them."""
     from ancinet import streaming
 
+    known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("denoising") as update:
         target = streaming.Output(output, force, like=like, on_progress=update)
-        streaming.denoise_file(ancinet.load(model, network), data, ReadOptions(**reading), target)
+        streaming.denoise_file(ancinet.load(model, network), data, ReadOptions(**reading), target, known)
 
 
 @o.offers(ReadOptions)
@@ -36,6 +39,8 @@ def encode(
     data: o.Data,
     output: o.Output,
     bits: Annotated[int | None, Option(help="A hard cap for each report. [default: float codewords]")] = None,
+    noise_power: o.NoisePower = None,
+    cnr: o.KnownCnr = None,
     network: o.Network = None,
     combination: o.Combination = None,
     force: o.Force = False,
@@ -44,10 +49,11 @@ def encode(
     """Turn noisy channel estimates into feedback, as the handset does."""
     from ancinet import streaming
 
+    known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("encoding") as update:
         target = streaming.Output(output, force, on_progress=update)
         codec = ancinet.load(model, network, combination=combination)
-        suitability = streaming.encode_file(codec, data, ReadOptions(**reading), bits, target)
+        suitability = streaming.encode_file(codec, data, ReadOptions(**reading), bits, target, known)
     if suitability:
         print(suitability_line(suitability, codec.task), file=sys.stderr)
         suitability.warn(codec.name)

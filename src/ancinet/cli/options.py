@@ -19,6 +19,8 @@ Force = Annotated[bool, Option("--force", help="Overwrite what is already there.
 Like = Annotated[Path | None, Option(help="Write in this file's domain and axes; --key and --axes describe it.")]
 Layout = Annotated[str, Option(help="ancinet, or csinet for the layout of the public CsiNet files.")]
 Noise = Annotated[str, Option("--noise", "--kind", help="gaussian, laplacian, impulsive or multiplicative.")]
+NoisePower = Annotated[float | None, Option(help="Of the noise in one entry, in the data's units, if you know it.")]
+KnownCnr = Annotated[float | None, Option("--cnr", help="The data's own CNR in dB, if you know it.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 FreshSeed = Annotated[int | None, Option("--seed", help="The same seed gives the same result. [default: a new one]")]
 Network = Annotated[str | None, Option(help="Your own network, as module:Class.")]

@@ -20,6 +20,7 @@ from ancinet.core.options import flag, given, takes
 from ancinet.core.threads import spans
 from ancinet.csi.data import Csi, as_csi
 from ancinet.csi.link import Link
+from ancinet.csi.noise import with_known_noise
 from ancinet.csi.precoders import precoder_link
 from ancinet.csi.tasks import ChannelTask, PrecoderTask, Task
 from ancinet.sources.files.reader import open_channels
@@ -51,6 +52,7 @@ class Codec(ABC):
     task = "channel"  # or "precoder": it sets what is recovered, and how that is scored
     Options: ClassVar[type] = NoOptions  # a dataclass of its training options
     unused_pair_options: ClassVar[tuple[str, ...]] = ()  # those of `PairOptions` that would not change its fit
+    uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
     trims_payloads = False  # whether, without a budget, it sends only what is worth sending
@@ -68,13 +70,20 @@ class Codec(ABC):
         raise AncinetError(f"{cls.name} needs no training: use it as a model's name")
 
     @takes(ReadOptions)
-    def encode(self, noisy: Any, bits: int | None = None, **reading: Any) -> Reports:
+    def encode(
+        self, noisy: Any, bits: int | None = None, *, noise_power: Any = None, cnr: Any = None, **reading: Any
+    ) -> Reports:
         """Compress `noisy` to float codewords, or to at most `bits` bits a report.
 
         It is a `Csi`, complex [sample, delay, angle] ([sample, subband, port] for precoders), or whatever array or file
         the options below describe.
+
+        noise_power: Of one entry, in the data's own units, where it is known: one value, or one a user.
+        cnr: The same as a ratio in dB.
         """
-        csi = self.take(noisy, **reading)
+        if not self.uses_known_noise and (noise_power is not None or cnr is not None):
+            raise AncinetError(f"a {self.name} encoder cannot use --noise-power or --cnr: leave them out")
+        csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
         reports = self._encode_all(csi, bits)
         if csi.link not in self.watched_links:
             self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
@@ -111,11 +120,15 @@ class Codec(ABC):
         return csi.plain if feedback.is_plain else csi
 
     @takes(ReadOptions)
-    def denoise(self, noisy: Any, **reading: Any) -> Any:
-        """Estimate the clean channels over the whole band, without compressing them. They come back as they came."""
+    def denoise(self, noisy: Any, *, noise_power: Any = None, cnr: Any = None, **reading: Any) -> Any:
+        """Estimate the clean channels over the whole band, without compressing them. They come back as they came.
+
+        noise_power: Of one entry, in the data's own units, where it is known: one value, or one a user.
+        cnr: The same as a ratio in dB.
+        """
         if not self.can_denoise:
             raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
-        csi = self.take(noisy, **reading)
+        csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
         denoised = _in_chunks(self.denoise_reports, csi, csi.link)
         if isinstance(noisy, Csi):
             return denoised

@@ -16,15 +16,15 @@ from ancinet.core.arrays import Channels
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link
 from ancinet.csi.metrics import decibels
-from ancinet.csi.noise import estimate_noise_power
+from ancinet.csi.noise_floor import beyond_noise, evident_noise_power, mistaken_share
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
 from ancinet.sources.images import Images
 from ancinet.sources.pairs import Pairs
 
 FRAMING_USERS = 512
+FLOOR_SAMPLES = 64
 FAINT = 0.03  # of the mean row's share: a codec recovers half of a row that was this weak in training
-SMOOTHED_ROWS = 17
 LIMITING_SHARE = 0.4  # of the error, that must lie outside the window for the size to be named as its cause
 
 
@@ -35,39 +35,56 @@ class ImageCodec(Codec):
     """
 
     Options: ClassVar[type] = RatioOptions
+    has_white_noise = True  # if not, it was trained on noise that no floor shows, and its estimate stands
     lead = 0  # rows that its images have before the window's start
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
         site, images = cls.frame(pairs)
-        codec = cls.fit_images(images, options)
+        codec = cls.fit_images(images, options, site)
         codec.site = site
+        codec.learn_own_floor(images)
         return codec
+
+    def learn_own_floor(self, images: Images) -> None:
+        """A dense channel, or what the model misses of it, has a floor that must not be taken for noise."""
+        clean = images.validation(FLOOR_SAMPLES).clean
+        if clean is not None and self.can_denoise:
+            share = mistaken_share(clean, clean - self.denoise_images(clean))
+            self.site = replace(self.site, mistaken_share=max(share, self.site.mistaken_share))
 
     @classmethod
     def frame(cls, pairs: Pairs, model: "ImageCodec | None" = None) -> tuple[Site, Images]:
         """Where the delay rows of `pairs` lie, and their images. A `model` that training starts from sets the rows."""
         rows = model.shape[0] if model else pairs.reading.delay_rows
         users = min(-(-FRAMING_USERS // pairs.samples_a_user), pairs.source.chunk_users)
-        site = learn_framing(pairs.training(users).best, rows, pairs.options.noisy_only, cls.row_worth)
+        examples = pairs.training(users)
+        site = learn_framing(examples.best, rows, pairs.options.noisy_only, cls.row_worth)
         if model and (model.shape != pairs.link.shape or model.site.aligns or site.aligns):
             site = replace(model.site, link=pairs.link, usual_start=None)
+        if examples.clean is not None:
+            site = replace(site, mistaken_share=mistaken_share(filled(examples.clean).plain))
         rows = rows or len(site.delay_profile or ())
         return site, Images(pairs, window_on(pairs.link.band, rows, site, cls.row_worth))
 
     @classmethod
-    def fit_images(cls, images: Images, options: Any) -> Self:
+    def fit_images(cls, images: Images, options: Any, site: Site) -> Self:
+        """`site` is given to the result afterwards."""
         raise NotImplementedError
 
     @abstractmethod
-    def encode_images(self, noisy: Channels, bits: int | None) -> np.ndarray:
-        """Rows [sample, width] for images [sample, delay, angle]: ⌈bits / 8⌉ bytes, or a codeword and its scale."""
+    def encode_images(self, noisy: Channels, bits: int | None, noise_powers: np.ndarray | None = None) -> np.ndarray:
+        """Rows [sample, width] for images [sample, delay, angle]: ⌈bits / 8⌉ bytes, or a codeword and its scale.
+
+        `noise_powers` [sample] are those of an entry, if the codec `uses_known_noise` and the user has said.
+        """
 
     @abstractmethod
     def decode_images(self, rows: np.ndarray, bits: int | None) -> Channels:
         """Undo `encode_images`. Where the codec can tell what follows the window, it may give more rows."""
 
-    def denoise_images(self, noisy: Channels) -> Channels:
+    def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
+        """The model's own estimate. What it leaves of `noisy` is put back unless it is evidently noise."""
         raise NotImplementedError
 
     @property
@@ -114,10 +131,11 @@ class ImageCodec(Codec):
         whole = filled(csi)
         starts = window.place(whole)
         images = window.cut(whole, starts, inner.image_rows, inner.lead)
+        known = _known_noise(csi)
         if bits is not None:
-            payloads = inner.encode_images(images, sharing.share_of(bits, window.bits, link.receivers))
+            payloads = inner.encode_images(images, sharing.share_of(bits, window.bits, link.receivers), known)
             return sharing.join_payloads(starts, window.bits, payloads, link.receivers, bits)
-        floats = inner.encode_images(images, None)
+        floats = inner.encode_images(images, None, known)
         floats = floats.reshape(len(csi), link.receivers * floats.shape[1])
         return np.column_stack([starts.astype(np.float32), floats]) if window.bits else floats
 
@@ -140,11 +158,14 @@ class ImageCodec(Codec):
         whole = filled(noisy)
         starts = window.place(whole)
         images = window.cut(whole, starts, link.band.subcarriers, inner.lead)
-        rows = inner.image_rows
-        denoised = inner.denoise_images(np.ascontiguousarray(images[:, :rows]))
-        if rows < link.band.subcarriers:
-            denoised = np.pad(denoised, ((0, 0), (0, link.band.subcarriers - denoised.shape[1]), (0, 0)))
-            denoised[:, rows:] += _above_noise(images[:, rows:] - denoised[:, rows:], estimate_noise_power(images))
+        known = _known_noise(noisy)
+        denoised = inner.denoise_images(np.ascontiguousarray(images[:, : inner.image_rows]), known)
+        denoised = np.pad(denoised, ((0, 0), (0, link.band.subcarriers - denoised.shape[1]), (0, 0)))
+        residual = images - denoised
+        if known is None:
+            known = self.site.noise_beyond_channel(images, evident_noise_power(images, residual))
+        trusted_rows = 0 if self.has_white_noise or noisy.noise_powers is not None else inner.image_rows
+        denoised[:, trusted_rows:] += beyond_noise(residual, known)[:, trusted_rows:]
         restored = window.restore(denoised, starts, link, inner.lead)
         return restored.holding(restored.stored.reshape(noisy.stored.shape))
 
@@ -168,13 +189,6 @@ class ImageCodec(Codec):
         )
 
 
-def _above_noise(rows: Channels, noise_powers: np.ndarray) -> Channels:
-    """A Wiener filter for rows that no model covers. Sidelobes keep their angle, so power is pooled over delay."""
-    from scipy.ndimage import uniform_filter1d
-
-    powers = np.square(np.abs(rows), dtype=np.float64)
-    pooled = uniform_filter1d(powers, SMOOTHED_ROWS, axis=1, mode="reflect")
-    noise = noise_powers[:, None, None]
-    # Pooled noise scatters, so only what clearly exceeds it counts as signal.
-    signal = np.maximum(np.maximum(pooled - 1.3 * noise, powers - 9 * noise), 0)
-    return rows * (signal / (signal + noise + 1e-300)).astype(np.float32)
+def _known_noise(csi: Csi) -> np.ndarray | None:
+    """The user's noise powers, by sample."""
+    return None if csi.noise_powers is None else np.repeat(csi.noise_powers, csi.link.receivers)

@@ -8,7 +8,8 @@ from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.codecs.base import Cost
 from ancinet.codecs.options import RatioOptions
-from ancinet.codecs.subspace import principal_components, wiener_coefficients
+from ancinet.codecs.site import Site
+from ancinet.codecs.subspace import principal_components, subspace_noise_power, wiener_gains
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
@@ -22,6 +23,7 @@ def examples_wanted(shape: Shape) -> int:
 class KltCodec(VectorCodec):
     name = "klt"
     takes_any_scale = True
+    uses_known_noise = True
 
     def __init__(self, shape: Shape, size: int, components: np.ndarray, shares: np.ndarray) -> None:
         super().__init__(shape)
@@ -30,30 +32,37 @@ class KltCodec(VectorCodec):
         self.shares = shares.reshape(len(self.components))
 
     @classmethod
-    def fit_images(cls, images: Images, options: RatioOptions) -> Self:
+    def fit_images(cls, images: Images, options: RatioOptions, site: Site) -> Self:
         size = options.codeword_size(images.shape)
-        return cls.of_examples(images.examples(examples_wanted(images.shape)), size, images.pairs.rng)
+        return cls.of_examples(images.examples(examples_wanted(images.shape)), size, site, images.pairs.rng)
 
     @classmethod
-    def of_examples(cls, examples: ImagePairs, size: int, rng: np.random.Generator, least_share: float = 0) -> Self:
+    def of_examples(
+        cls, examples: ImagePairs, size: int, site: Site, rng: np.random.Generator, least_share: float = 0
+    ) -> Self:
         """Components with under `least_share` of the energy are left out, which shortens the codeword."""
         _, rows, columns = examples.noisy.shape
         components, shares = principal_components(examples, (size + 1) // 2, rng)
         kept = max(1, int((shares >= least_share).sum()))
         codec = cls((rows, columns), min(size, 2 * kept), components[:kept], shares[:kept])
+        codec.site = site
         scaled = scaling.divide(examples.noisy, scaling.peak_scales(examples.noisy))
         codec.quantiser = Quantiser.fit(codec.compress(scaled), rng)
         return codec
 
-    def compress(self, scaled: Channels) -> np.ndarray:
-        return wiener_coefficients(scaled, self.components, self.shares).view(np.float32)[:, : self.codeword_size]
+    def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
+        coefficients = scaled.reshape(len(scaled), self.components.shape[1]) @ self.components.conj().T
+        if noise_powers is None:
+            noise_powers = self.site.noise_beyond_channel(scaled, subspace_noise_power(scaled, coefficients))
+        filtered = coefficients * wiener_gains(scaled, self.shares, noise_powers)
+        return filtered.view(np.float32)[:, : self.codeword_size]
 
     def expand(self, codewords: np.ndarray) -> Channels:
         coefficients = np.pad(codewords, ((0, 0), (0, self.codeword_size % 2))).view(np.complex64)
         return (coefficients @ self.components).reshape(len(codewords), *self.shape)
 
-    def denoise_images(self, noisy: Channels) -> Channels:
-        return self.decode_images(self.encode_images(noisy, None), None)
+    def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
+        return self.decode_images(self.encode_images(noisy, None, noise_powers), None)
 
     def costs(self) -> tuple[Cost, Cost]:
         half = Cost(2 * self.components.size, 4 * self.components.size)

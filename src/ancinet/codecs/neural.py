@@ -17,15 +17,12 @@ from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.registry import CUSTOM, NETWORKS
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core.archive import prefixed, under
-from ancinet.core.arrays import Channels, Shape, Tensors, energies
+from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, blame
-from ancinet.csi.noise import estimate_noise_power
 from ancinet.networks.cost import count_multiply_adds, count_parameters
 from ancinet.networks.layers import Autoencoder, Foreign
 from ancinet.sources.pairs import Pairs
 
-# The noise estimate scatters by a tenth, and must not hold back a denoiser that is right.
-NOISE_MARGIN = 1.25
 TRAINER = "ancinet.training.neural:train_network"  # it loads only when it is used, as codecs do
 
 
@@ -94,7 +91,7 @@ class NeuralCodec(VectorCodec):
     def _denoiser(self) -> Runner:
         return Runner(self.network.denoiser or nn.Identity(), self.shape)
 
-    def compress(self, scaled: Channels) -> np.ndarray:
+    def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
         return self._handset(scaled)
 
     def expand(self, codewords: np.ndarray) -> Channels:
@@ -104,16 +101,13 @@ class NeuralCodec(VectorCodec):
     def can_denoise(self) -> bool:
         return self.network.denoiser is not None and self.denoises
 
-    def denoise_images(self, noisy: Channels) -> Channels:
+    @property
+    def has_white_noise(self) -> bool:  # type: ignore[override]
+        return self.white_noise
+
+    def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
         scales = scaling.peak_scales(noisy)
-        scaled = scaling.divide(noisy, scales)
-        correction = self._denoiser(scaled) - scaled
-        if self.white_noise:
-            # A correction larger than the noise is mostly the network's own error, so it is shrunk.
-            noise = NOISE_MARGIN * estimate_noise_power(scaled) * self.shape[0] * self.shape[1]
-            trust = np.minimum(1, noise / np.maximum(energies(correction), 1e-30)) ** 2
-            correction = scaling.multiply(correction, trust)
-        return scaling.multiply(scaled + correction, scales)
+        return scaling.multiply(self._denoiser(scaling.divide(noisy, scales)), scales)
 
     def costs(self) -> tuple[Cost, Cost]:
         def cost(half: nn.Module, input_shape: tuple[int, ...]) -> Cost:

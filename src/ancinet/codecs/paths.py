@@ -12,12 +12,14 @@ from ancinet.codecs.base import Cost
 from ancinet.codecs.image import ImageCodec
 from ancinet.codecs.linear import KltCodec, examples_wanted
 from ancinet.codecs.options import RatioOptions
+from ancinet.codecs.site import Site
 from ancinet.codecs.subspace import principal_components
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 from ancinet.csi.link import Band, Link
+from ancinet.csi.noise_floor import evident_noise_power
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
 from ancinet.multipath.coder import BATCH, Fitted, PathCoder, Paths
@@ -38,19 +40,21 @@ class PathCodec(ImageCodec):
     min_bits = 40
     default_bits = 2048
     trims_payloads = True
+    uses_known_noise = True
 
     def __init__(self, coder: PathCoder, linear: KltCodec) -> None:
         super().__init__(linear.shape)
         self.coder = coder
         self.linear = linear
+        self.site = linear.site
         self.band_rows = linear.shape[0]  # of the images that it gives back
         self._on_bands: dict[int, PathCodec] = {}
 
     @classmethod
-    def fit_images(cls, images: Images, options: RatioOptions) -> Self:
+    def fit_images(cls, images: Images, options: RatioOptions, site: Site) -> Self:
         examples = images.examples(examples_wanted(images.shape))
         size = min(max(options.codeword_size(images.shape), LINEAR_SIZE), 2 * examples.noisy[0].size)
-        linear = KltCodec.of_examples(examples, size, images.pairs.rng, LEAST_SHARE)
+        linear = KltCodec.of_examples(examples, size, site, images.pairs.rng, LEAST_SHARE)
         codec = cls(learn_coder(examples.noisy, images.pairs.link.band.uncut), linear)
         trial = examples.noisy[-TRIAL_SAMPLES:]
         share = np.mean([codec._is_linear(codec.encode_images(trial, bits)) for bits in TRIAL_BITS])
@@ -135,29 +139,49 @@ class PathCodec(ImageCodec):
         linear_error = energies(noisy - self._widened(linear, rows)) + energies(by_paths[:, rows:])
         return linear_error + 2 * absorbed < energies(noisy - by_paths[:, :rows])
 
-    def denoise_images(self, noisy: Channels) -> Channels:
-        def denoise(noisy: Channels, linear: Channels) -> Channels:
-            fitted = self.coder.fit(noisy, self.coder.most_paths(MAX_BITS))
+    def _fit(self, noisy: Channels, bits: int, known: np.ndarray) -> Fitted:
+        """Paths until what they leave is noise. `known` [sample] is its power in an entry, or NaN."""
+        limit = self.coder.most_paths(bits)
+        if not np.isnan(known).any():
+            return self.coder.fit(noisy, limit, known)
+        fitted = self.coder.fit(noisy, limit)
+        stopped = np.flatnonzero(fitted.counts < limit)
+        residual = noisy[stopped] - self.coder.render(fitted)[stopped, : noisy.shape[1]]
+        floors = self.site.noise_beyond_channel(noisy[stopped], evident_noise_power(noisy[stopped], residual))
+        if floors.all():
+            return fitted
+        # What some took for noise may be channel, so they go on.
+        powers = known.copy()
+        powers[stopped[floors == 0]] = 0
+        return self.coder.fit(noisy, limit, powers)
+
+    def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
+        def denoise(noisy: Channels, linear: Channels, known: np.ndarray) -> Channels:
+            fitted = self.coder.fit(noisy, self.coder.most_paths(MAX_BITS), known)
             by_paths = self.coder.render(fitted)
             wins = self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)
             return np.where(wins[:, None, None], self._widened(linear, self.band_rows), by_paths)
 
-        return map_rows(denoise, noisy, self.linear.denoise_images(self._window_of(noisy)), rows=BATCH)
+        self.linear.site = self.site
+        linear = self.linear.denoise_images(self._window_of(noisy), noise_powers)
+        return map_rows(denoise, noisy, linear, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
 
-    def encode_images(self, noisy: Channels, bits: Any) -> np.ndarray:
+    def encode_images(self, noisy: Channels, bits: Any, noise_powers: np.ndarray | None = None) -> np.ndarray:
         flag = self.coder.flag_bits
-        linear_rows = self.linear.encode_images(self._window_of(noisy), bits - flag)
+        self.linear.site = self.site
+        linear_rows = self.linear.encode_images(self._window_of(noisy), bits - flag, noise_powers)
         linear_bits = np.unpackbits(linear_rows, axis=1, count=bits - flag)
         flagged = np.packbits(np.pad(linear_bits, ((0, 0), (flag, 0)), constant_values=1), axis=1)
 
-        def encode(noisy: Channels, linear: Channels, flagged: np.ndarray) -> np.ndarray:
-            fitted = self.coder.fit(noisy, self.coder.most_paths(bits))
+        def encode(noisy: Channels, linear: Channels, flagged: np.ndarray, known: np.ndarray) -> np.ndarray:
+            fitted = self._fit(noisy, bits, known)
             coded = self.coder.encode(fitted, bits)
             by_paths = self.coder.decode(coded.payloads, bits)
             wins = self._linear_wins(noisy, fitted, by_paths, coded.counts, linear, bits / 5)
             return np.where(wins[:, None], flagged, coded.payloads)
 
-        return map_rows(encode, noisy, self.linear.decode_images(linear_rows, bits - flag), flagged, rows=BATCH)
+        linear = self.linear.decode_images(linear_rows, bits - flag)
+        return map_rows(encode, noisy, linear, flagged, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
 
     def _is_linear(self, rows: np.ndarray) -> np.ndarray:
         flag = self.coder.flag_bits
@@ -186,6 +210,10 @@ class PathCodec(ImageCodec):
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
         coder = PathCoder.from_tensors(shape, int(settings["subcarriers"]), int(settings["flag_bits"]), tensors)
         return cls(coder, KltCodec.from_state("klt", shape, {}, under("linear", tensors)))
+
+
+def _or_unknown(noise_powers: np.ndarray | None, samples: int) -> np.ndarray:
+    return np.full(samples, np.nan) if noise_powers is None else noise_powers
 
 
 def _moved(paths: Paths, first_row: int, band: Band) -> Paths:

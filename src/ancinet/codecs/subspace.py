@@ -4,8 +4,11 @@ import numpy as np
 
 from ancinet.bitstream import scaling
 from ancinet.core.arrays import Channels, energies
-from ancinet.csi.noise import estimate_noise_power
+from ancinet.csi.noise_floor import estimate_noise_power, evident_noise_power
 from ancinet.sources.images import ImagePairs
+
+FEW_COMPONENTS = 8  # times fewer than the entries
+EMPTY = 0.02  # directions with under this share of the mean power hold no channel to speak of
 
 
 def principal_components(examples: ImagePairs, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -23,21 +26,34 @@ def principal_components(examples: ImagePairs, count: int, rng: np.random.Genera
     components = (basis @ axes[:, ::-1][:, :count]).conj().T
     if examples.clean is None:
         outside = (1 - shares.sum()) / (rows.shape[1] - count) if count < rows.shape[1] else shares[-1]
-        noise = min(estimate_noise_power(unit[:1024]).mean(), outside)
+        noise = min(evident_noise_power(unit[:1024]).mean(), outside)
         shares = (shares - noise) / max(1 - noise * rows.shape[1], 0.01)
     return np.ascontiguousarray(components, np.complex64), np.maximum(shares, 1e-9).astype(np.float32)
 
 
-def wiener_coefficients(noisy: Channels, components: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each sample's filtered coordinates. Its noise power is estimated from itself alone."""
-    entries = components.shape[1]
+def subspace_noise_power(noisy: Channels, coefficients: np.ndarray) -> np.ndarray:
+    """The power of noise in an entry of each sample, from itself and its `coefficients` on the components.
+
+    It is 0 where nothing tells.
+    """
+    entries = noisy.shape[1] * noisy.shape[2]
+    components = coefficients.shape[1]
     energy = energies(noisy)
-    coefficients = noisy.reshape(len(noisy), entries) @ components.conj().T
-    noise = estimate_noise_power(noisy)
-    if len(components) < entries:  # both estimates err upwards
-        outside = np.maximum(energy - np.square(np.abs(coefficients)).sum(axis=1), 0)
-        noise = np.minimum(noise, outside / (entries - len(components)))
-    else:
-        noise = np.minimum(noise, np.square(np.abs(coefficients[:, -max(entries // 4, 1) :])).mean(axis=1))
-    signal = np.maximum(energy - noise * entries, 0.05 * energy)[:, None] * shares
-    return coefficients * (signal / (signal + noise[:, None] + 1e-30)).astype(np.float32)
+    powers = np.square(np.abs(coefficients), dtype=np.float64)
+    if FEW_COMPONENTS * components <= entries:
+        # So much lies outside that a channel which is taken for noise would be lost in any case.
+        outside = np.maximum(energy - powers.sum(axis=1), 0) / (entries - components)
+        return np.minimum(estimate_noise_power(noisy), outside)
+    # The last quarter of the directions, with those that are not kept, hold the least of the channel.
+    strong = min(components, entries - max(entries // 4, 1))
+    weakest = np.maximum(energy - powers[:, :strong].sum(axis=1), 0) / (entries - strong)
+    floors = evident_noise_power(noisy)
+    return np.where(floors > 0, np.minimum(floors, weakest), np.where(weakest * entries < EMPTY * energy, weakest, 0))
+
+
+def wiener_gains(noisy: Channels, shares: np.ndarray, noise_powers: np.ndarray) -> np.ndarray:
+    """[sample, component], for components that hold these `shares` of a channel's energy."""
+    energy = energies(noisy)
+    entries = noisy.shape[1] * noisy.shape[2]
+    signal = np.maximum(energy - noise_powers * entries, 0.05 * energy)[:, None] * shares
+    return (signal / (signal + noise_powers[:, None] + 1e-30)).astype(np.float32)

@@ -10,6 +10,7 @@ from ancinet.bitstream.reports import payload_bytes
 from ancinet.codecs.base import Cost
 from ancinet.codecs.image import ImageCodec
 from ancinet.codecs.options import RatioOptions
+from ancinet.codecs.site import Site
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.sources.images import Images
@@ -36,14 +37,14 @@ class TopKCodec(ImageCodec):
         self.min_bits = max(ImageCodec.min_bits, one_entry)
 
     @classmethod
-    def fit_images(cls, images: Images, options: RatioOptions) -> Self:
+    def fit_images(cls, images: Images, options: RatioOptions, site: Site) -> Self:
         return cls(images.shape, options.codeword_size(images.shape))
 
     @staticmethod
     def row_worth(profile: np.ndarray) -> np.ndarray:
         return np.ones(len(profile))
 
-    def encode_images(self, noisy: Channels, bits: int | None) -> np.ndarray:
+    def encode_images(self, noisy: Channels, bits: int | None, noise_powers: np.ndarray | None = None) -> np.ndarray:
         scales = scaling.peak_scales(noisy)
         if bits is not None:
             codes = scaling.scale_codes(scales, SCALE_BITS)

@@ -16,18 +16,20 @@ class VectorCodec(ImageCodec):
     takes_any_scale = False  # then the codeword can make up for the rounding of the scale
 
     @abstractmethod
-    def compress(self, scaled: Channels) -> np.ndarray:
-        """Scaled samples to float32 codewords [sample, size]."""
+    def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
+        """Scaled samples to float32 codewords [sample, size]. `noise_powers` are scaled too."""
 
     @abstractmethod
     def expand(self, codewords: np.ndarray) -> Channels:
         """Codewords to scaled samples."""
 
-    def encode_images(self, noisy: Channels, bits: int | None) -> np.ndarray:
+    def encode_images(self, noisy: Channels, bits: int | None, noise_powers: np.ndarray | None = None) -> np.ndarray:
         scales = scaling.peak_scales(noisy)
         if bits is not None and self.takes_any_scale:
             scales = rounded_scales(scales, bits)
-        codewords = self.compress(scaling.divide(noisy, scales))
+        if noise_powers is not None:
+            noise_powers = noise_powers / np.where(scales > 0, scales, 1).astype(np.float64) ** 2
+        codewords = self.compress(scaling.divide(noisy, scales), noise_powers)
         return np.column_stack([codewords, scales]) if bits is None else self.quantiser.pack(codewords, scales, bits)
 
     def decode_images(self, rows: np.ndarray, bits: int | None) -> Channels:

@@ -20,6 +20,7 @@ class Csi:
     """
 
     link: Link
+    noise_powers: np.ndarray | None = None  # [user, time], in one entry, where the user has said
     _domain: str  # the name of the form that the data came in
 
     def __init__(self, values: Any, link: Link | None = None) -> None:
@@ -118,13 +119,19 @@ class Csi:
 
     def at(self, step: int) -> "Csi":
         """Every user's report at one time."""
-        return self if self.steps == 1 else self.holding(np.ascontiguousarray(self.stored[:, step : step + 1]))
+        if self.steps == 1:
+            return self
+        now = self.holding(np.ascontiguousarray(self.stored[:, step : step + 1]))
+        now.noise_powers = None if self.noise_powers is None else self.noise_powers[:, step : step + 1]
+        return now
 
     def __len__(self) -> int:
         return len(self.stored)
 
     def __getitem__(self, users: Any) -> "Csi":
-        return self._of(self._domain, self.stored[users], self.link, self.steps)
+        some = self._of(self._domain, self.stored[users], self.link, self.steps)
+        some.noise_powers = None if self.noise_powers is None else self.noise_powers[users].reshape(-1, self.steps)
+        return some
 
     def __repr__(self) -> str:
         return f"Csi({len(self)} users, {self.steps} steps, {self.link})"

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, Shape, chunk_rows
+from ancinet.core.arrays import Channels, Shape
 from ancinet.core.errors import AncinetError, blame, choose
 from ancinet.core.streams import Purpose, Stream
-from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi, as_csi
 from ancinet.csi.transforms import dft
 
@@ -88,19 +87,21 @@ def add_noise(channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int |
     return noisy if isinstance(channels, Csi) else noisy.plain
 
 
-def estimate_noise_power(noisy: Channels) -> np.ndarray:
-    """The power of white noise in each entry, from each sample alone. Dense channels make it too high."""
-    return map_rows(_noise_power, noisy, rows=chunk_rows(noisy.shape[1:]) // 32 + 1)  # pieces that stay in cache
-
-
-def _noise_power(noisy: Channels) -> np.ndarray:
-    # Second differences cancel the sidelobes of off-grid paths, which would otherwise hide weak noise.
-    detail = noisy
-    gain = 1.0
-    for axis in (1, 2):
-        if noisy.shape[axis] >= 8:
-            detail = np.diff(detail, 2, axis)
-            gain *= 6
-    magnitudes = np.abs(detail).reshape(len(noisy), detail.shape[1] * detail.shape[2])
-    middle = magnitudes.shape[1] // 2
-    return np.partition(magnitudes, middle)[:, middle].astype(np.float64) ** 2 / (gain * np.log(2))
+def with_known_noise(noisy: Csi, noise_power: Any, cnr_db: Any) -> Csi:
+    """`noisy`, with the power of its noise in an entry or its CNR, if the user gives one value or one a user."""
+    if noise_power is None and cnr_db is None:
+        return noisy
+    if noise_power is not None and cnr_db is not None:
+        raise AncinetError("pass --noise-power or --cnr, not both")
+    if cnr_db is not None:
+        shares = _noise_shares(cnr_db, len(noisy))[:, None]
+        powers = noisy.energies() / noisy.link.live_entries * shares / (1 + shares)
+    else:
+        problem = "the noise power must be a number from 0 up, or one for each sample"
+        with blame(problem):
+            powers = np.broadcast_to(np.asarray(noise_power, np.float64).T, (noisy.steps, len(noisy))).T
+        if not np.all((powers >= 0) & np.isfinite(powers)):
+            raise AncinetError(problem)
+    told = noisy.holding(noisy.stored)
+    told.noise_powers = powers
+    return told

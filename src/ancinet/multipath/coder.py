@@ -9,7 +9,7 @@ import numpy as np
 from ancinet.bitstream import scaling
 from ancinet.core.arrays import Channels, Tensors, energies
 from ancinet.core.errors import AncinetError
-from ancinet.csi.noise import estimate_noise_power
+from ancinet.csi.noise_floor import estimate_noise_power
 from ancinet.multipath import budget, channel_kernels, geometry, priors
 from ancinet.multipath.channel_kernels import Denoised, Format
 from ancinet.multipath.geometry import AZIMUTH, DELAY, Space
@@ -113,15 +113,21 @@ class PathCoder:
         """The `limit` to fit with, for payloads of `bits`."""
         return budget.most_paths(self._space, bits)
 
-    def fit(self, noisy: Channels, limit: int) -> Fitted:
-        """Fit up to `limit` paths to each sample of `noisy`, complex [sample, `rows`, angle]."""
+    def fit(self, noisy: Channels, limit: int, noise_powers: np.ndarray | None = None) -> Fitted:
+        """Fit up to `limit` paths to each sample of `noisy`, complex [sample, `rows`, angle].
+
+        `noise_powers` [sample] are the most that the noise in an entry may be; NaN is all that looks like it.
+        """
         if noisy.shape[1:] != self._phases.shape:
             raise AncinetError(f"paths are fitted to samples of shape {self._phases.shape}, got {noisy.shape[1:]}")
         ideal = _through_array(noisy, 1 / self.antenna_gains)
         norms = np.sqrt(energies(ideal))
         unit = scaling.divide(ideal, norms)
         images = geometry.to_images((unit * self._phases)[:, :, None])
-        noises = estimate_noise_power(unit) + 1e-12
+        noises = estimate_noise_power(unit)
+        if noise_powers is not None:
+            noises = np.where(np.isnan(noise_powers), noises, noise_powers / np.where(norms > 0, norms, 1) ** 2)
+        noises += 1e-12
         fits = new_fits(self._space, len(noisy), limit)
         counts = np.zeros(len(noisy), np.int64)
         pursue(self._space, *self._matched_filter, images, noises, fits, counts)

@@ -5,7 +5,8 @@ import numpy as np
 from ancinet.core.arrays import Channels, energies
 from ancinet.core.streams import Stream
 from ancinet.csi.data import as_csi
-from ancinet.csi.noise import corrupt, estimate_noise_power
+from ancinet.csi.noise import corrupt
+from ancinet.csi.noise_floor import estimate_noise_power
 from ancinet.sources.images import ImagePairs
 
 RECORRUPTION = 0.5

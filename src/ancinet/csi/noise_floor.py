@@ -1,0 +1,167 @@
+"""How much of a sample is noise. A dense channel looks like noise, so only what is evident counts.
+
+White noise lays an even floor under the whole image, and the channel stands out of it. A floor that slopes may be the
+channel's own tail, and an image from which nothing stands out may be all channel: then nothing tells, and it is 0.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ancinet.core.arrays import Channels, chunk_rows, energies
+from ancinet.core.threads import map_rows
+
+MOST_GROUPS = 8  # of neighbouring rows or columns, whose levels are compared
+FEWEST_GROUPS = 4
+LOG_VARIANCE = math.pi**2 / 6  # of the logarithm of noise's power
+DETAIL_LOG_VARIANCE = 2.6 * LOG_VARIANCE  # as it counts in a mean of second differences, whose neighbours are alike
+SIDELOBE_SHARE = 0.8  # of the median power, that second differences leave where there are sidelobes
+QUIET_DEVIATIONS = 2.5  # by which the quietest groups of an even floor may lie below it
+SLOPE_DEVIATIONS = 5.0  # by which the quiet groups may lie below the middle one
+LEAST_SLOPE = 0.4  # nepers that are always allowed
+SURPRISE = 9.0  # −ln of a bound on the chance that white noise has an entry, a row or a column that stands out
+CEILING_MARGIN = 1.4  # by which a floor that a model leaves may lie above the input's
+ESTIMATE_MARGIN = 1.06  # the least of several estimates errs downwards
+MISTAKEN_MARGIN = 2.0  # over the floors of the few clean samples that training looks at
+POOLED = 5, 13  # entries each way, over which a weak remainder is looked for
+
+
+def estimate_noise_power(noisy: Channels) -> np.ndarray:
+    """The power of white noise in each entry, from each sample alone. Dense channels make it too high."""
+    return _in_cache(lambda some: _median_power(_detail(some)), noisy)
+
+
+def evident_noise_power(noisy: Channels, residual: Channels | None = None) -> np.ndarray:
+    """The power [sample] of the noise in an entry of `noisy` [sample, delay, angle], or 0 where nothing tells.
+
+    `residual` is what a model's estimate leaves of `noisy`. Its floor shows where the channel itself would hide it.
+    """
+    levels, are_even = _in_cache(_floor, noisy).T
+    floors = np.where(are_even, levels, np.inf)
+    if residual is not None:
+        residual_levels, are_even = _in_cache(_floor, residual).T
+        # A remainder that is stronger than the quietest part of the input is the model's own error.
+        is_noise = (are_even > 0) & (residual_levels < CEILING_MARGIN * levels)
+        floors = np.minimum(floors, np.where(is_noise, residual_levels, np.inf))
+    return np.where(np.isfinite(floors) & stands_out(noisy), ESTIMATE_MARGIN * floors, 0)
+
+
+def mistaken_share(clean: Channels, residual: Channels | None = None) -> float:
+    """A bound on how much of a `clean` sample's energy looks like noise, itself or in a model's `residual` of it."""
+    totals = energies(clean)
+    levels, are_even = _in_cache(_floor, clean if residual is None else residual).T
+    shares = levels * are_even * clean[0].size / np.where(totals > 0, totals, np.inf)
+    share = min(MISTAKEN_MARGIN * float(np.quantile(shares, 0.99)), 0.9)
+    return share / (1 - share)
+
+
+def stands_out(images: Channels) -> np.ndarray:
+    """Whether each image [sample, delay, angle] is surely not white."""
+    return _in_cache(_stands_out, images)
+
+
+def _stands_out(images: Channels) -> np.ndarray:
+    _, rows, columns = images.shape
+    mean_magnitudes = np.sqrt(energies(images) / (rows * columns)).astype(np.float32)[:, None, None]
+    powers = np.square(np.abs(images) / np.where(mean_magnitudes > 0, mean_magnitudes, 1))
+    strongest = (
+        (1, powers.max(axis=(1, 2))),
+        (columns, (powers @ np.ones(columns, np.float32)).max(axis=1) / columns),
+        (rows, (np.ones(rows, np.float32) @ powers).max(axis=1) / rows),
+    )
+    is_surprising = np.zeros(len(images), bool)
+    for entries, mean_powers in strongest:
+        excess = np.maximum(mean_powers, 1)
+        # Chernoff's bound on the mean of that many exponentials, tried in every place.
+        is_surprising |= entries * (excess - 1 - np.log(excess)) > SURPRISE + math.log(rows * columns / entries)
+    return is_surprising
+
+
+def _in_cache(function: Callable[[Channels], np.ndarray], images: Channels) -> np.ndarray:
+    return map_rows(function, images, rows=chunk_rows(images.shape[1:]) // 32 + 1)
+
+
+def _detail(images: Channels) -> np.ndarray:
+    """Magnitudes after second differences, which cancel the sidelobes of off-grid paths and leave noise as strong."""
+    gain = 1.0
+    for axis in (1, 2):
+        if images.shape[axis] >= 8:
+            images = np.diff(images, 2, axis)
+            gain *= 6
+    return np.abs(images) * np.float32(gain**-0.5)
+
+
+def _median_power(magnitudes: np.ndarray) -> np.ndarray:
+    flat = magnitudes.reshape(len(magnitudes), magnitudes.shape[1] * magnitudes.shape[2])
+    middle = flat.shape[1] // 2
+    return np.partition(flat, middle)[:, middle].astype(np.float64) ** 2 / math.log(2)
+
+
+def _floor(images: Channels) -> np.ndarray:
+    """[sample, 2]: the power of the floor, and whether it is even along both axes."""
+    magnitudes = np.abs(images)
+    powers = _median_power(magnitudes)
+    detail = _detail(images)
+    detail_powers = _median_power(detail)
+    # Differences blur the test, so they are used only where they have cancelled sidelobes.
+    has_sidelobes = detail_powers < SIDELOBE_SHARE * powers
+    floors = np.empty((len(images), 2))
+    floors[~has_sidelobes] = _ceiling(magnitudes[~has_sidelobes], LOG_VARIANCE)
+    floors[has_sidelobes] = _ceiling(detail[has_sidelobes], DETAIL_LOG_VARIANCE)
+    floors[:, 0] = np.minimum(floors[:, 0], np.minimum(powers, detail_powers))
+    return floors
+
+
+def _ceiling(magnitudes: np.ndarray, log_variance: float) -> np.ndarray:
+    """[sample, 2]: the most power that a floor under the quietest rows and columns has, and whether it is even."""
+    levels = 2 * np.log(magnitudes + np.float32(1e-37))  # logarithms, so that a few peaks count for little
+    _, rows, columns = levels.shape
+    ceilings = levels.max(axis=(1, 2), initial=-np.inf).astype(np.float64)
+    is_even = np.ones(len(levels), bool)
+    for by_line in levels @ np.full(columns, 1 / columns, np.float32), np.full(rows, 1 / rows, np.float32) @ levels:
+        lines = by_line.shape[1]
+        groups = min(lines, MOST_GROUPS)
+        if groups < FEWEST_GROUPS:
+            continue
+        edges = np.arange(groups + 1) * lines // groups
+        ranked = np.sort(np.add.reduceat(by_line, edges[:-1], axis=1) / np.diff(edges))
+        quiet = ranked[:, : groups // 4].mean(axis=1)
+        deviation = math.sqrt(log_variance * groups / (rows * columns))
+        is_even &= ranked[:, (groups - 1) // 2] - quiet < max(SLOPE_DEVIATIONS * deviation, LEAST_SLOPE)
+        ceilings = np.minimum(ceilings, quiet + np.euler_gamma + QUIET_DEVIATIONS * deviation)
+    return np.column_stack([np.exp(ceilings), is_even])
+
+
+def beyond_noise(residual: Channels, noise_powers: np.ndarray) -> Channels:
+    """The part of `residual` [sample, delay, angle] that is too strong to be noise of `noise_powers` [sample].
+
+    A model's estimate plus this is never much worse than its input, however little the model suits the channel.
+    """
+    return map_rows(_beyond_noise, residual, noise_powers, rows=chunk_rows(residual.shape[1:]) // 32 + 1)
+
+
+def _beyond_noise(residual: Channels, noise_powers: np.ndarray) -> Channels:
+    deviations = np.sqrt(noise_powers).astype(np.float32)[:, None, None]
+    powers = np.square(np.minimum(np.abs(residual) / np.where(deviations > 0, deviations, np.inf), 1e4))
+    # Each mean is compared with about the most that noise alone reaches. Above that, the gain is nearly Wiener's.
+    gains = _gains(powers, 10.0)
+    for side in POOLED:
+        pooled, count = _pooled(powers, side)
+        gains = np.maximum(gains, _gains(pooled, 1 + 3.8 / math.sqrt(count)))
+    return residual * np.where(deviations > 0, gains, 1).astype(np.float32)
+
+
+def _gains(powers: np.ndarray, threshold: float) -> np.ndarray:
+    excess = np.maximum(powers, threshold)
+    return np.minimum(1 - 1 / excess, 2 * (1 - threshold / excess))
+
+
+def _pooled(powers: np.ndarray, side: int) -> tuple[np.ndarray, int]:
+    """Means over about `side` × `side` entries around each, and how many that is. Both axes wrap around."""
+    from scipy.ndimage import uniform_filter
+
+    _, rows, columns = powers.shape
+    height = min(rows, max(side, side**2 // columns))
+    width = min(columns, max(side, side**2 // rows))
+    return uniform_filter(powers, (1, height, width), mode="wrap"), height * width
