@@ -9,14 +9,14 @@ import numpy as np
 from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
-from ancinet.codecs.framing import learn_framing, window_on
+from ancinet.codecs.framing import NEGLIGIBLE, learn_framing, window_on
 from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.site import Site, noise_shares
 from ancinet.core.arrays import Channels
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link
 from ancinet.csi.metrics import decibels
-from ancinet.csi.noise_floor import beyond_noise, evident_noise_power, mistaken_share
+from ancinet.csi.noise_floor import OwnFloors, beyond_noise, evident_noise_power, mistaken_share
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
 from ancinet.sources.images import Images
@@ -51,7 +51,7 @@ class ImageCodec(Codec):
         clean = images.validation(FLOOR_SAMPLES).clean
         if clean is not None and self.can_denoise:
             share = mistaken_share(clean, clean - self.denoise_images(clean))
-            self.site = replace(self.site, mistaken_share=max(share, self.site.mistaken_share))
+            self.site = replace(self.site, own_floors=self.site.own_floors._replace(residual=share))
 
     @classmethod
     def frame(cls, pairs: Pairs, model: "ImageCodec | None" = None) -> tuple[Site, Images]:
@@ -63,7 +63,8 @@ class ImageCodec(Codec):
         if model and (model.shape != pairs.link.shape or model.site.aligns or site.aligns):
             site = replace(model.site, link=pairs.link, usual_start=None)
         if examples.clean is not None:
-            site = replace(site, mistaken_share=mistaken_share(filled(examples.clean).plain))
+            share = mistaken_share(filled(examples.clean).plain)
+            site = replace(site, own_floors=OwnFloors(share, share))
         rows = rows or len(site.delay_profile or ())
         return site, Images(pairs, window_on(pairs.link.band, rows, site, cls.row_worth))
 
@@ -86,6 +87,10 @@ class ImageCodec(Codec):
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
         """The model's own estimate. What it leaves of `noisy` is put back unless it is evidently noise."""
         raise NotImplementedError
+
+    def recognises(self, noisy: Channels) -> np.ndarray:
+        """Whether each image surely holds a channel like those of training, even if it looks white."""
+        return np.zeros(len(noisy), bool)
 
     @property
     def can_denoise(self) -> bool:
@@ -159,11 +164,12 @@ class ImageCodec(Codec):
         starts = window.place(whole)
         images = window.cut(whole, starts, link.band.subcarriers, inner.lead)
         known = _known_noise(noisy)
-        denoised = inner.denoise_images(np.ascontiguousarray(images[:, : inner.image_rows]), known)
+        taken = np.ascontiguousarray(images[:, : inner.image_rows])
+        denoised = inner.denoise_images(taken, known)
         denoised = np.pad(denoised, ((0, 0), (0, link.band.subcarriers - denoised.shape[1]), (0, 0)))
         residual = images - denoised
         if known is None:
-            known = self.site.noise_beyond_channel(images, evident_noise_power(images, residual))
+            known = evident_noise_power(images, residual, self.site.own_floors, inner.recognises(taken))
         trusted_rows = 0 if self.has_white_noise or noisy.noise_powers is not None else inner.image_rows
         denoised[:, trusted_rows:] += beyond_noise(residual, known)[:, trusted_rows:]
         restored = window.restore(denoised, starts, link, inner.lead)
@@ -181,7 +187,7 @@ class ImageCodec(Codec):
         noise = np.minimum(noise_shares(inputs)[is_live], 1).mean()
         errors = shares.mean(axis=0) - (noise / len(by_row[0]) if noise < 0.85 else 0)
         outside = errors[window.rows :].sum()
-        if outside < max(LIMITING_SHARE * errors.sum(), 0.1 * noise, 1e-4):
+        if outside < max(LIMITING_SHARE * errors.sum(), 0.1 * noise, 4 * NEGLIGIBLE):
             return None
         return (
             f"the model's {window.rows} of {len(errors)} delay rows limit the result to {decibels(outside):.0f} dB. "

@@ -12,7 +12,8 @@ from ancinet.codecs.site import Site
 from ancinet.codecs.subspace import principal_components, subspace_noise_power, wiener_gains
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core.archive import prefixed, under
-from ancinet.core.arrays import Channels, Shape, Tensors
+from ancinet.core.arrays import Channels, Shape, Tensors, energies
+from ancinet.csi.noise_floor import is_surprising
 from ancinet.sources.images import ImagePairs, Images
 
 
@@ -53,9 +54,15 @@ class KltCodec(VectorCodec):
     def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
         coefficients = scaled.reshape(len(scaled), self.components.shape[1]) @ self.components.conj().T
         if noise_powers is None:
-            noise_powers = self.site.noise_beyond_channel(scaled, subspace_noise_power(scaled, coefficients))
+            noise_powers = subspace_noise_power(scaled, coefficients, self.shares, self.site.own_floors)
         filtered = coefficients * wiener_gains(scaled, self.shares, noise_powers)
         return filtered.view(np.float32)[:, : self.codeword_size]
+
+    def recognises(self, noisy: Channels) -> np.ndarray:
+        entries = self.components.shape[1]
+        strong = self.components[: max(1, int((self.shares > 1 / entries).sum()))]
+        powers = np.square(np.abs(noisy.reshape(len(noisy), entries) @ strong.conj().T), dtype=np.float64).mean(axis=1)
+        return is_surprising(powers * entries / (energies(noisy) + 1e-300), len(strong))
 
     def expand(self, codewords: np.ndarray) -> Channels:
         coefficients = np.pad(codewords, ((0, 0), (0, self.codeword_size % 2))).view(np.complex64)

@@ -56,6 +56,7 @@ class PathCodec(ImageCodec):
         size = min(max(options.codeword_size(images.shape), LINEAR_SIZE), 2 * examples.noisy[0].size)
         linear = KltCodec.of_examples(examples, size, site, images.pairs.rng, LEAST_SHARE)
         codec = cls(learn_coder(examples.noisy, images.pairs.link.band.uncut), linear)
+        codec.learn_own_floor(images)
         trial = examples.noisy[-TRIAL_SAMPLES:]
         share = np.mean([codec._is_linear(codec.encode_images(trial, bits)) for bits in TRIAL_BITS])
         flag_bits = 0 if share > 7 / 8 else int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))
@@ -119,6 +120,9 @@ class PathCodec(ImageCodec):
 
         return [paths for some in thread_map(fit, spans(len(images), BATCH)) for paths in some]
 
+    def recognises(self, noisy: Channels) -> np.ndarray:
+        return self.linear.recognises(self._window_of(noisy))
+
     def _window_of(self, images: Channels) -> Channels:
         """The rows that the linear codec takes."""
         return np.ascontiguousarray(images[:, self.lead : self.lead + self.shape[0]])
@@ -139,20 +143,24 @@ class PathCodec(ImageCodec):
         linear_error = energies(noisy - self._widened(linear, rows)) + energies(by_paths[:, rows:])
         return linear_error + 2 * absorbed < energies(noisy - by_paths[:, :rows])
 
-    def _fit(self, noisy: Channels, bits: int, known: np.ndarray) -> Fitted:
+    def _fit(self, noisy: Channels, linear: Channels, bits: int, known: np.ndarray) -> Fitted:
         """Paths until what they leave is noise. `known` [sample] is its power in an entry, or NaN."""
         limit = self.coder.most_paths(bits)
         if not np.isnan(known).any():
             return self.coder.fit(noisy, limit, known)
         fitted = self.coder.fit(noisy, limit)
-        stopped = np.flatnonzero(fitted.counts < limit)
-        residual = noisy[stopped] - self.coder.render(fitted)[stopped, : noisy.shape[1]]
-        floors = self.site.noise_beyond_channel(noisy[stopped], evident_noise_power(noisy[stopped], residual))
-        if floors.all():
+        doubtful = np.flatnonzero(fitted.counts < limit)
+        for estimate in lambda: self.coder.render(fitted), lambda: self._widened(linear, noisy.shape[1]):
+            if len(doubtful):
+                some = noisy[doubtful]
+                residual = some - estimate()[doubtful, : noisy.shape[1]]
+                floors = evident_noise_power(some, residual, self.site.own_floors, self.recognises(some))
+                doubtful = doubtful[floors == 0]
+        if not len(doubtful):
             return fitted
         # What some took for noise may be channel, so they go on.
         powers = known.copy()
-        powers[stopped[floors == 0]] = 0
+        powers[doubtful] = 0
         return self.coder.fit(noisy, limit, powers)
 
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
@@ -174,7 +182,7 @@ class PathCodec(ImageCodec):
         flagged = np.packbits(np.pad(linear_bits, ((0, 0), (flag, 0)), constant_values=1), axis=1)
 
         def encode(noisy: Channels, linear: Channels, flagged: np.ndarray, known: np.ndarray) -> np.ndarray:
-            fitted = self._fit(noisy, bits, known)
+            fitted = self._fit(noisy, linear, bits, known)
             coded = self.coder.encode(fitted, bits)
             by_paths = self.coder.decode(coded.payloads, bits)
             wins = self._linear_wins(noisy, fitted, by_paths, coded.counts, linear, bits / 5)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, energies
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
 from ancinet.csi.metrics import decibels
-from ancinet.csi.noise_floor import estimate_noise_power
+from ancinet.csi.noise_floor import NO_FLOORS, OwnFloors, estimate_noise_power
 from ancinet.csi.nulls import filled
 from ancinet.csi.tasks import Task
 
@@ -32,7 +31,7 @@ class Site:
     usual_start: int | None = None  # of the delay window on that link, if one window served all of training
     errors_db: tuple[tuple[int | None, float], ...] = ()  # by bits an antenna, or None for floats: on validation data
     aligns: bool = False  # whether training found timing offsets, which each report then sends and is freed of
-    mistaken_share: float = 0.0  # a bound on what looks like noise in a clean channel, over the rest of it
+    own_floors: OwnFloors = NO_FLOORS
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Site":
@@ -44,19 +43,12 @@ class Site:
             None if start is None else int(start),
             tuple((bits and int(bits), float(error)) for bits, error in fields["errors_db"]),
             bool(fields["aligns"]),
-            float(fields.get("mistaken_share", 0.0)),
+            OwnFloors(*map(float, fields.get("own_floors", ()))),
         )
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, for JSON."""
         return asdict(self)
-
-    def noise_beyond_channel(self, images: Channels, floors: np.ndarray) -> np.ndarray:
-        """The `floors` [sample] of `images`, less what the channel itself may lay there."""
-        if not self.mistaken_share:
-            return floors
-        entries = images.shape[1] * images.shape[2]
-        return np.maximum(floors - self.mistaken_share * (energies(images) / entries - floors), 0)
 
     def expected_db(self, bits: float | None) -> float | None:
         """The error in training at `bits` bits an antenna."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from ancinet.bitstream import scaling
 from ancinet.core.arrays import Channels, energies
-from ancinet.csi.noise_floor import estimate_noise_power, evident_noise_power
+from ancinet.csi.noise_floor import OwnFloors, beyond_own_floor, estimate_noise_power, evident_noise_power
 from ancinet.sources.images import ImagePairs
 
 FEW_COMPONENTS = 8  # times fewer than the entries
@@ -31,7 +31,7 @@ def principal_components(examples: ImagePairs, count: int, rng: np.random.Genera
     return np.ascontiguousarray(components, np.complex64), np.maximum(shares, 1e-9).astype(np.float32)
 
 
-def subspace_noise_power(noisy: Channels, coefficients: np.ndarray) -> np.ndarray:
+def subspace_noise_power(noisy: Channels, coefficients: np.ndarray, shares: np.ndarray, own: OwnFloors) -> np.ndarray:
     """The power of noise in an entry of each sample, from itself and its `coefficients` on the components.
 
     It is 0 where nothing tells.
@@ -43,12 +43,16 @@ def subspace_noise_power(noisy: Channels, coefficients: np.ndarray) -> np.ndarra
     if FEW_COMPONENTS * components <= entries:
         # So much lies outside that a channel which is taken for noise would be lost in any case.
         outside = np.maximum(energy - powers.sum(axis=1), 0) / (entries - components)
-        return np.minimum(estimate_noise_power(noisy), outside)
+        own_share = min(own.channel, max(1 - float(shares.sum()), 0))
+        return beyond_own_floor(noisy, np.minimum(estimate_noise_power(noisy), outside), own_share)
     # The last quarter of the directions, with those that are not kept, hold the least of the channel.
     strong = min(components, entries - max(entries // 4, 1))
     weakest = np.maximum(energy - powers[:, :strong].sum(axis=1), 0) / (entries - strong)
-    floors = evident_noise_power(noisy)
-    return np.where(floors > 0, np.minimum(floors, weakest), np.where(weakest * entries < EMPTY * energy, weakest, 0))
+    floors = evident_noise_power(noisy, own=own)
+    # Or training has seen those directions empty, and they are nearly so here.
+    own_share = 2 * max(1 - float(shares[:strong].sum()), 0) * entries / (entries - strong)
+    in_empty = beyond_own_floor(noisy, weakest, own_share) * (weakest * entries < EMPTY * energy)
+    return np.where(floors > 0, np.minimum(floors, weakest), in_empty)
 
 
 def wiener_gains(noisy: Channels, shares: np.ndarray, noise_powers: np.ndarray) -> np.ndarray:

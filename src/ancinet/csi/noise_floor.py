@@ -6,6 +6,7 @@ channel's own tail, and an image from which nothing stands out may be all channe
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,19 +33,40 @@ def estimate_noise_power(noisy: Channels) -> np.ndarray:
     return _in_cache(lambda some: _median_power(_detail(some)), noisy)
 
 
-def evident_noise_power(noisy: Channels, residual: Channels | None = None) -> np.ndarray:
+class OwnFloors(NamedTuple):
+    """Bounds on what looks like noise in a site's clean channels, over the rest of their energy."""
+
+    channel: float = 0.0
+    residual: float = 0.0  # in what the model misses of them
+
+
+NO_FLOORS = OwnFloors()
+
+
+def evident_noise_power(
+    noisy: Channels, residual: Channels | None = None, own: OwnFloors = NO_FLOORS, is_recognised: Any = False
+) -> np.ndarray:
     """The power [sample] of the noise in an entry of `noisy` [sample, delay, angle], or 0 where nothing tells.
 
     `residual` is what a model's estimate leaves of `noisy`. Its floor shows where the channel itself would hide it.
+    A sample that `is_recognised` by a model need not stand out in the image.
     """
     levels, are_even = _in_cache(_floor, noisy).T
-    floors = np.where(are_even, levels, np.inf)
+    floors = beyond_own_floor(noisy, levels * are_even, own.channel)
     if residual is not None:
         residual_levels, are_even = _in_cache(_floor, residual).T
         # A remainder that is stronger than the quietest part of the input is the model's own error.
         is_noise = (are_even > 0) & (residual_levels < CEILING_MARGIN * levels)
-        floors = np.minimum(floors, np.where(is_noise, residual_levels, np.inf))
-    return np.where(np.isfinite(floors) & stands_out(noisy), ESTIMATE_MARGIN * floors, 0)
+        floors = np.where(is_noise, beyond_own_floor(noisy, residual_levels, own.residual), floors)
+    return ESTIMATE_MARGIN * floors * (stands_out(noisy) | is_recognised)
+
+
+def beyond_own_floor(noisy: Channels, floors: np.ndarray, share: float) -> np.ndarray:
+    """`floors` [sample], less that `share` of the channel's power."""
+    if not share:
+        return floors
+    channel_powers = energies(noisy) / (noisy.shape[1] * noisy.shape[2]) - floors
+    return np.maximum(floors - share * np.maximum(channel_powers, 0), 0)
 
 
 def mistaken_share(clean: Channels, residual: Channels | None = None) -> float:
@@ -70,12 +92,13 @@ def _stands_out(images: Channels) -> np.ndarray:
         (columns, (powers @ np.ones(columns, np.float32)).max(axis=1) / columns),
         (rows, (np.ones(rows, np.float32) @ powers).max(axis=1) / rows),
     )
-    is_surprising = np.zeros(len(images), bool)
-    for entries, mean_powers in strongest:
-        excess = np.maximum(mean_powers, 1)
-        # Chernoff's bound on the mean of that many exponentials, tried in every place.
-        is_surprising |= entries * (excess - 1 - np.log(excess)) > SURPRISE + math.log(rows * columns / entries)
-    return is_surprising
+    return np.any([is_surprising(ratios, entries, rows * columns / entries) for entries, ratios in strongest], axis=0)
+
+
+def is_surprising(ratios: np.ndarray, entries: int, places: float = 1) -> np.ndarray:
+    """Whether white noise could hardly give `entries` entries `ratios` times its power, in any of so many `places`."""
+    excess = np.maximum(ratios, 1)
+    return entries * (excess - 1 - np.log(excess)) > SURPRISE + math.log(places)  # Chernoff's bound
 
 
 def _in_cache(function: Callable[[Channels], np.ndarray], images: Channels) -> np.ndarray:
