@@ -1,4 +1,4 @@
-import hashlib
+import logging
 import os
 import subprocess
 import sys
@@ -10,12 +10,8 @@ from hypothesis import settings
 ROOT = Path(__file__).parents[1]
 REFERENCE_DATA = ROOT.parent / "shared" / "data"
 
-# Numba's cache misses a change to a function in another file, so each state of the kernels gets its own.
-SOURCES = map(Path.read_bytes, (ROOT / "src").rglob("*.py"))
-KERNELS = sorted(text for text in SOURCES if b"ancinet.core.jit" in text or b"from numba" in text)
-os.environ.setdefault(
-    "NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache" / hashlib.sha256(b"".join(KERNELS)).hexdigest()[:12])
-)
+# Whichever test comes first compiles, and the notice of that is no part of what it checks.
+logging.getLogger("ancinet.kernels").disabled = True
 
 # Two workers share the cores, so idle threads must not spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -1,8 +1,9 @@
 """Output that appears whole or not at all."""
 
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,17 +28,31 @@ def check_output(path: PathLike, force: bool) -> Path:
     return path
 
 
+def check_distinct(outputs: Mapping[str, PathLike | None]) -> None:
+    """Refuse two outputs, keyed by their options, of which one would overwrite the other."""
+    options: dict[str, str] = {}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        place = os.path.normcase(os.path.realpath(path))
+        if place in options:
+            raise AncinetError(f"{options[place]} and {option} both name {path}: give each its own file")
+        options[place] = option
+
+
 @contextmanager
 def atomic_output(path: PathLike, force: bool) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` only if the block ends without an error."""
     target = check_output(path, force).resolve()
     # A folder, so that the file keeps its suffix and gets ordinary permissions.
-    with tempfile.TemporaryDirectory(prefix=".ancinet-", dir=target.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=".ancinet-", dir=target.parent, ignore_cleanup_errors=True) as folder:
         scratch = Path(folder) / Path(path).name
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         check_output(path, force)  # again, in case the file has appeared meanwhile
+        if target.exists():
+            shutil.copymode(target, scratch)  # a private file stays private
         scratch.replace(target)
 
 

@@ -1,16 +1,35 @@
 """The ways in which functions are compiled. Kernels release the GIL, so threads run them side by side."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import config, njit
+from numba.core.registry import cpu_target
+
+from ancinet.core.kernel_cache import KernelCache
+from ancinet.core.threads import interruptibly
 
 # Numba compiles a function again for each literal integer that it is called with. These are not literals.
 ZERO: Any = np.int64(0)
 ONE: Any = np.int64(1)
 
-# Called from Python, and cached on disk.
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on its first call, and keep the result on disk."""
+    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    if not config.DISABLE_JIT:  # type: ignore[attr-defined]
+        compiled._cache = KernelCache(function)
+        compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
+    return compiled
+
+
+def processor_features() -> set[str]:
+    """The instruction sets that kernels are compiled for, by LLVM's names, such as "avx2"."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+
 
 # The rest are called only by other compiled code. Without wrappers for Python they compile in half the time.
 _INNER: dict[str, Any] = {

@@ -1,18 +1,29 @@
 """Run work that releases the GIL on every core."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+from ancinet.core.blas import OneBlasThread
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_worker = threading.local()
+POLL_SECONDS = 0.1
+BACKGROUND = "ancinet-background"  # the name of the threads that `interruptibly` starts
+
+_worker = threading.local()  # in the pool's threads, `abandoned` is set once the caller has stopped waiting
+
+
+class _Pool(NamedTuple):
+    executor: ThreadPoolExecutor
+    one_blas_thread: OneBlasThread
 
 
 def thread_count() -> int:
@@ -26,19 +37,64 @@ def thread_count() -> int:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    # Keyed by process, because a forked child inherits the pool without its threads.
-    return ThreadPoolExecutor(thread_count(), initializer=lambda: setattr(_worker, "busy", True))
+def _pool() -> _Pool:
+    return _Pool(ThreadPoolExecutor(thread_count()), OneBlasThread())
+
+
+def _after_fork() -> None:
+    """A forked child inherits pools without their threads, and would wait for those for ever."""
+    _pool.cache_clear()
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's pool cannot be started again
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T], grain: int = 1) -> list[R]:
     """`[function(item) for item in items]`, handed to the threads `grain` items at a time."""
-    in_worker = hasattr(_worker, "busy")  # a worker that waited for its own pool could wait for ever
+    in_worker = hasattr(_worker, "abandoned")  # a worker that waited for its own pool could wait for ever
     if len(items) <= grain or thread_count() == 1 or in_worker:
         return [function(item) for item in items]
     groups = [items[span] for span in spans(len(items), grain)]
-    done = _pool(os.getpid()).map(lambda group: [function(item) for item in group], groups)
-    return [result for group in done for result in group]
+    abandoned = threading.Event()
+
+    def run_group(group: Sequence[T]) -> list[R]:
+        _worker.abandoned = abandoned
+        return [function(item) for item in group]
+
+    pool = _pool()
+    try:
+        with pool.one_blas_thread:
+            return [result for group in pool.executor.map(run_group, groups) for result in group]
+    finally:
+        abandoned.set()
+
+
+def interruptibly(function: Callable[..., R], *arguments: Any) -> R:
+    """Call `function` in the background, so that Ctrl-C ends the wait at once, in the pool's threads too.
+
+    A compiler spends seconds in calls that no signal ends, and swallows those that arrive in its callbacks.
+    """
+    outcome: Future[R] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, name=BACKGROUND, daemon=True).start()
+    while not wait([outcome], POLL_SECONDS).done:
+        if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+            raise KeyboardInterrupt
+    return outcome.result()
+
+
+def has_background_work() -> bool:
+    """Whether a call that `interruptibly` began is still running."""
+    return any(thread.name == BACKGROUND for thread in threading.enumerate())
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -13,12 +13,18 @@ from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
 MIN_SIDE = 12
 MIN_PIXELS = 256
 
+# Wide vectors, fused multiply-adds, and conversion from half precision, without which the kernels cannot be linked.
+NEEDED_FEATURES = {"avx2", "fma", "f16c"}
+
 
 def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
     """Whether the Fourier-domain kernels beat PyTorch's own here, on images of `shape` (delay, angle)."""
-    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     is_large = min(shape) >= MIN_SIDE and shape[0] * shape[1] >= MIN_PIXELS
-    return device.type == "cpu" and has_vectors and is_large
+    if device.type != "cpu" or not is_large:
+        return False
+    from ancinet.core.jit import processor_features
+
+    return NEEDED_FEATURES.issubset(processor_features())
 
 
 def has_kernel(layer: nn.Module) -> bool:
