@@ -12,6 +12,7 @@ nav:
   - Deployment: deployment.md
   - Results: results.md
   - Speed: speed.md
+  - Platforms: platforms.md
   - What we assumed: assumptions.md
   - File formats: formats.md
   - API reference: api.md

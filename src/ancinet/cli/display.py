@@ -1,7 +1,10 @@
 """Results go to standard output, and progress to standard error."""
 
+import codecs
+import io
 import sys
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,6 +15,26 @@ if TYPE_CHECKING:
 
 LOG_SECONDS = 10
 
+SPELLED = "ancinet.spelled"  # the name of our handler of encoding errors
+SPELLINGS = {"ρ": "rho", "β": "beta", "π": "pi", "−": "-", "–": "-", "±": "+/-", "×": "x", "≤": "<=", "·": "*"}
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    symbol = error.object[error.start]
+    plain = SPELLINGS.get(symbol) or unicodedata.normalize("NFKC", symbol)
+    return plain.encode("ascii", "backslashreplace").decode(), error.start + 1
+
+
+codecs.register_error(SPELLED, _spell)
+
+
+def spell_missing_symbols() -> None:
+    """Write "rho" for ρ, and so on, where the output's encoding lacks it, as that of a Windows pipe does."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=SPELLED)
+
 
 def print_table(table: "Table", text_columns: int = 1) -> None:
     from rich import box
@@ -19,12 +42,18 @@ def print_table(table: "Table", text_columns: int = 1) -> None:
     from rich.table import Table as RichTable
     from rich.text import Text
 
+    console = Console(width=1000)  # a narrow terminal may wrap a row, but never cuts a number
+
+    def text(cell: Any) -> Text:
+        # Spelled before the columns are measured, so that they line up.
+        return Text(str(cell).encode(console.encoding, SPELLED).decode(console.encoding))
+
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(table.header):
-        shown.add_column(Text(name), justify="left" if index < text_columns else "right")
+        shown.add_column(text(name), justify="left" if index < text_columns else "right")
     for row in table.rows:
-        shown.add_row(*(Text(str(cell)) for cell in row))
-    Console(width=1000).print(shown)  # a narrow terminal may wrap a row, but never cuts a number
+        shown.add_row(*map(text, row))
+    console.print(shown)
 
 
 @contextmanager

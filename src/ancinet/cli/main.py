@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -11,14 +12,28 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ancinet.cli import coding, data, scoring, train
+from ancinet.cli.display import spell_missing_symbols
 from ancinet.core.errors import AncinetError
+
+INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    print("ancinet:", " ".join(message.split()), file=sys.stderr)
+    print("ancinet:", " ".join(message.split()), file=sys.stderr, flush=True)
+    if status == INTERRUPTED:
+        _leave_any_compiler()
     sys.exit(status)
+
+
+def _leave_any_compiler() -> None:
+    """End the process now if a kernel is still compiling: an orderly exit would unload LLVM from under it."""
+    from ancinet.core.threads import has_background_work
+
+    if has_background_work():
+        sys.stdout.flush()
+        os._exit(INTERRUPTED)
 
 
 def _one_line_errors(command: Callable[..., None]) -> Callable[..., None]:
@@ -33,7 +48,7 @@ def _one_line_errors(command: Callable[..., None]) -> Callable[..., None]:
         except MemoryError:
             _fail("out of memory: .npy, HDF5 and MAT v7.3 files stream, and other containers do not")
         except KeyboardInterrupt as stop:
-            _fail("stopped" + "".join(f"; {note}" for note in stop.args if note), 130)
+            _fail("stopped" + "".join(f"; {note}" for note in stop.args if note), INTERRUPTED)
 
     return run
 
@@ -61,6 +76,7 @@ for _command in _COMMANDS:
 
 
 def main() -> None:
+    spell_missing_symbols()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     # PyTorch and Numba load a million lasting objects, and searching them for garbage takes a quarter of a short run.
     gc.set_threshold(50_000)

@@ -42,9 +42,10 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Score models over CNRs and budgets, all on the same noise."""
-    from ancinet.core.atomic import check_output, write_bytes
+    from ancinet.core.atomic import check_distinct, check_output, write_bytes
     from ancinet.evaluation import tables
 
+    check_distinct({"--csv": csv, "--latex": latex, "--plot": plot})
     for path in filter(None, (csv, latex)):
         check_output(path, force)
     if plot:
@@ -71,17 +72,18 @@ def evaluate(
             on_progress=update,
             **reading,
         )
-    if json:
-        print(tables.as_json(scores))
-    else:
-        print_table(tables.readable_table(scores))
-        print(f"{scores[0].samples} users; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
+    # Files first, so that a closed pipe does not lose the scores.
     if csv:
         write_bytes(csv, tables.full_table(scores).csv().encode(), force)
     if latex:
         write_bytes(latex, tables.readable_table(scores).latex().encode(), force)
     if plot:
         figures.save_figure(figures.score_figure(scores), plot, force)
+    if json:
+        print(tables.as_json(scores))
+    else:
+        print_table(tables.readable_table(scores))
+        print(f"{scores[0].samples} users; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
 
 
 def demo(
@@ -96,8 +98,8 @@ def demo(
     figures.check_figure_path(picture, force)
     with progress_bar("scoring") as update:
         table = demo.demo_table(paths, update)
-    print_table(table)
     figures.save_figure(demo.demo_figure(), picture, force)
+    print_table(table)
     print(f"{demo.SAMPLES} generated indoor channels; the picture is {picture}")
     if not paths:
         print("ancinet demo --paths adds the path codec, which needs far fewer bits")

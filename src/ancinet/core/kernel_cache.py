@@ -63,7 +63,7 @@ class KernelCache(NullCache):
             return None
         return CompileResult._rebuild(context, *pickle.loads(content))
 
-    def save_overload(self, signature: Any, compiled: CompileResult) -> None:
+    def save_overload(self, signature: Any, compiled: Any) -> None:
         path = self._path(signature, compiled.codegen)
         if path is None or compiled.library.has_dynamic_globals:  # those are addresses in this process
             return

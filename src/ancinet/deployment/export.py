@@ -71,14 +71,16 @@ def export(
         halves.write_onnx(handset, example, ["codeword", "scale"], scratch / FILES[0])
         example = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
         halves.write_onnx(station, example, ["channel"], scratch / FILES[1])
-        np.savez(scratch / FILES[2], allow_pickle=False, **codec.quantiser.tensors())
+        _save_arrays(scratch / FILES[2], codec.quantiser.tensors())
         shutil.copyfile(Path(__file__).with_name("payload.py"), scratch / FILES[3])
-        np.savez(
-            scratch / FILES[4], allow_pickle=False, **_test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS])
-        )
+        _save_arrays(scratch / FILES[4], _test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS]))
         for path in paths:
             write_bytes(path, (scratch / path.name).read_bytes(), force)
     return paths
+
+
+def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    np.savez(path, **arrays)  # without `allow_pickle`, which NumPy before 2.2 would store as one more array
 
 
 def _channels(codec: ImageCodec, data: Any, options: ReadOptions) -> Channels:

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ancinet.core.arrays import MAX_ENTRIES, Channels
 from ancinet.core.errors import AncinetError, blame
+from ancinet.core.recent import RecentArrays
 from ancinet.core.streams import Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
@@ -18,6 +18,7 @@ from ancinet.csi.transforms import to_angular_delay
 USERS_AT_ONCE = 16
 LEAD_ROWS = 3  # Sionna puts the first arrival at delay 0, where half its sidelobes would wrap to the last rows
 CDL_DELAY_SPREAD = 300e-9
+CACHE_BYTES = 2**28
 
 _sionna_in_use = threading.Lock()  # its random state is global
 
@@ -67,8 +68,7 @@ class Tr38901:
         return Csi.of_images(replace(stream, block=USERS_AT_ONCE).draw(draw_block, start, stop), self.link)
 
 
-@lru_cache(256)  # the same test and validation users are asked for again and again
-def _draw_users(scenario: Tr38901, seed: int) -> Channels:
+def _ask_sionna(scenario: Tr38901, seed: int) -> Channels:
     """A block of users, [user, rx, delay, angle]."""
     import torch
 
@@ -81,6 +81,7 @@ def _draw_users(scenario: Tr38901, seed: int) -> Channels:
         callers = dict(vars(config))
         config._torch_rngs = dict.fromkeys(config._torch_rngs)
         config.seed = seed
+        config.precision = "single"  # in another, a seed draws other channels
         try:
             model, ports = _model(scenario)
             if scenario.name != "cdl-c":
@@ -96,6 +97,10 @@ def _draw_users(scenario: Tr38901, seed: int) -> Channels:
     phases = np.exp(-2j * np.pi * bins[:, None] * (delays[:, None, None] * scenario.bandwidth + LEAD_ROWS))
     response = phases @ gains.swapaxes(2, 3)
     return to_angular_delay(response).astype(np.complex64)
+
+
+# The same test and validation users are asked for again and again.
+_draw_users = RecentArrays(_ask_sionna, CACHE_BYTES)
 
 
 def _model(scenario: Tr38901) -> tuple[Any, np.ndarray]:

@@ -7,23 +7,31 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, distributed, nn
 
+from ancinet.core.errors import AncinetError
+
+
+def _has_joined() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
 
 def rank() -> int:
     """This process's place in the team, from 0."""
-    return distributed.get_rank() if distributed.is_initialized() else 0
+    return distributed.get_rank() if _has_joined() else 0
 
 
 def world_size() -> int:
     """How many processes the team has."""
-    return distributed.get_world_size() if distributed.is_initialized() else 1
+    return distributed.get_world_size() if _has_joined() else 1
 
 
 @contextmanager
 def team(device: torch.device) -> Iterator[None]:
     """Join the other processes, if `torchrun` started any."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _has_joined():
         yield
         return
+    if not distributed.is_available():
+        raise AncinetError("this build of PyTorch has no torch.distributed: train in one process, without torchrun")
     if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")

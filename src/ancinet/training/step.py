@@ -162,4 +162,6 @@ class Stepper:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
+        return False  # only oneDNN has fast convolutions in bfloat16, whatever the processor can do
     return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))

@@ -208,7 +208,13 @@ def _loaded_node(value: Any) -> Any:
 def _open_hdf5(path: Path, has_matlab_header: bool) -> Container:
     import h5py
 
-    file = h5py.File(path, "r")
+    with h5py.File(path, "r") as file:
+        return _hdf5_container(path, file, has_matlab_header)
+
+
+def _hdf5_container(path: Path, file: Any, has_matlab_header: bool) -> Container:
+    import h5py
+
     members = [member for _, member in _members(file)]
     if has_matlab_header or any("MATLAB_class" in member.attrs for member in members):
         container = _holding("mat73", _hdf5_node(path, file, "mat73"))
@@ -290,6 +296,8 @@ def _octave_node(path: Path, variable: Any) -> Any:
 
 def _dataset(path: Path, dataset: Any, is_reversed: bool) -> Variable | None:
     """MATLAB and Octave store their arrays column by column, so HDF5 shows their axes reversed."""
+    import h5py
+
     parts = dataset.dtype.names
     is_pair = parts is not None and [part[0].lower() for part in parts] == ["r", "i"]
     if not (is_pair or dataset.dtype.kind in "fciu") or dataset.attrs.get("MATLAB_class") in (b"char", b"logical"):
@@ -299,9 +307,13 @@ def _dataset(path: Path, dataset: Any, is_reversed: bool) -> Variable | None:
         raise AncinetError(f"{path}: '{dataset.name}' claims shape {list(dataset.shape)} but holds almost no data")
     direction = -1 if is_reversed else 1
     dtype = np.result_type(dataset.dtype[0], np.complex64) if is_pair else dataset.dtype
+    reference = dataset.ref
+    place = path.absolute()
 
     def read(box: Box) -> np.ndarray:
-        values = dataset[box[::direction]]
+        # Opened anew each time, because Windows cannot replace a file that is open.
+        with h5py.File(place, "r") as file:
+            values = file[reference][box[::direction]]
         if is_pair:
             values = from_parts(values[parts[0]], values[parts[1]])
         return values.T if is_reversed else values
