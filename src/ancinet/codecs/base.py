@@ -117,6 +117,7 @@ class Codec(ABC):
             raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
         csi = self.take(noisy, **reading)
         denoised = _in_chunks(self.denoise_reports, csi, csi.link)
+        _check_finite(denoised.stored)
         if isinstance(noisy, Csi):
             return denoised
         if reading.get("axes"):
@@ -239,7 +240,9 @@ class Codec(ABC):
         """`decode`, always as a `Csi`."""
         reports = self.checked(reports)
         assert reports.link is not None
-        return _in_chunks(lambda some: Csi.join(list(_in_turn(self.decode_step, some)), axis=1), reports, reports.link)
+        csi = _in_chunks(lambda some: Csi.join(list(_in_turn(self.decode_step, some)), axis=1), reports, reports.link)
+        _check_finite(csi.stored)
+        return csi
 
     def encode_step(self, csi: Csi, bits: int | None, state: State = None) -> tuple[Reports, State]:
         """Code every user's report at one time, and hand back the handsets' state for the next."""
@@ -296,7 +299,9 @@ class Codec(ABC):
         def encode(users: Csi) -> Reports:
             return Reports.join(list(_in_turn(lambda now, state: self.encode_step(now, bits, state), users)), axis=1)
 
-        return Reports.join([encode(csi[span]) for span in _user_spans(csi, csi.link)])
+        reports = Reports.join([encode(csi[span]) for span in _user_spans(csi, csi.link)])
+        _check_finite(reports.rows)
+        return reports
 
     def _watch(self, csi: Csi, reports: Reports) -> None:
         if self.site.errors_db or self.shape != csi.link.shape:
@@ -335,6 +340,12 @@ class Codec(ABC):
             raise AncinetError("bare payloads have ⌈bits / 8⌉ bytes each, and need the `bits` that they were made with")
         rows = np.frombuffer(bytearray().join(filter(None, contents)), np.uint8).reshape(len(contents), 1, width)
         return replace(form, rows=rows, is_plain=is_plain)
+
+
+def _check_finite(result: np.ndarray) -> None:
+    """Finite weights and finite feedback can still be so large that they overflow."""
+    if not np.isfinite(result).all():
+        raise AncinetError("the result overflows: the model or its input holds impossibly large numbers")
 
 
 def _in_turn(step: Callable[[Any, State], tuple[Any, State]], sequence: Csi | Reports) -> Iterator[Any]:
