@@ -45,6 +45,9 @@ def evaluate(
     from ancinet.core.atomic import check_output, write_bytes
     from ancinet.evaluation import tables
 
+    outputs = [path.resolve() for path in (csv, latex, plot) if path]
+    if len(set(outputs)) < len(outputs):
+        raise ancinet.AncinetError("--csv, --latex and --plot each need a file of their own")
     for path in filter(None, (csv, latex)):
         check_output(path, force)
     if plot:
