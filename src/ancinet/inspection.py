@@ -8,7 +8,7 @@ from ancinet.codecs.model_file import load, read_model
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag, given
 from ancinet.evaluation.tables import Table, count
 from ancinet.pretrained import shipped_models
@@ -87,7 +87,8 @@ def describe(name: str, options: ReadOptions) -> tuple[dict[str, Any], Source | 
     if (kind := kind_of(name)) in describers:
         for option in given(options):
             raise AncinetError(f"{flag(option)} describes a file of channels, and {name} is a {kind} file")
-        return describers[kind](name), None
+        with blame(f"{name} is not a valid {kind} file"):
+            return describers[kind](name), None
     file = open_channels(name, options)
     return file.facts(), cut_rows(file, options.delay_rows)
 

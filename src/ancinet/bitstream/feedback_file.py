@@ -14,11 +14,13 @@ import numpy as np
 from ancinet.bitstream.reports import LENGTH, MAX_BITS, Reports, payload_bytes, untrimmed
 from ancinet.core.atomic import PathLike, atomic_output
 from ancinet.core.errors import AncinetError, blame
+from ancinet.core.options import takes
 from ancinet.core.threads import spans
 from ancinet.csi.link import Link
 
 MAGIC = b"\x89ANCICSI"
 VERSION = 2
+MAX_EMPTY_STEPS = 2**12  # only where there are users does the size of the file bound their reports
 FLOATS, PAYLOADS, TRIMMED = range(3)
 HEADER = struct.Struct("<8sHHIIQ32s")
 CHECKSUM = struct.Struct("<I")
@@ -126,6 +128,8 @@ class FeedbackFile:
         steps, side_floats, window_start = (described[name] for name in ("steps", "side_floats", "window_start"))
         if not all(type(count) is int and count >= 0 for count in (steps, side_floats, window_start)) or not steps:
             raise ValueError("its header holds an impossible count")
+        if not header.users and steps > MAX_EMPTY_STEPS:
+            raise ValueError(f"it claims {steps:,} reports a user, and holds no user")
         rows = np.empty((0, steps, payload_bytes(bits)), np.uint8) if bits else np.empty((0, steps, header.size), "<f4")
         return Reports(
             rows,
@@ -153,18 +157,22 @@ class FeedbackFile:
                 yield replace(form, rows=rows.reshape(-1, *form.rows.shape[1:]))
 
     def _read_trimmed(self, file: BinaryIO) -> bytes:
-        length = file.read(LENGTH.size)
+        length = file.read(LENGTH.size)  # the checksum follows, so these bytes are there
         row = untrimmed(length + file.read(*LENGTH.unpack(length)), self.row_bytes)
         if row is None or file.tell() > self.body_end:
             raise AncinetError(f"{self.path} is not valid: a payload has an impossible length")
         return row
 
 
+@takes()
 def save_feedback(path: PathLike, feedback: Reports, force: bool = False) -> None:
     """Write `feedback` as the file that `ancinet decode` takes."""
+    if not isinstance(feedback, Reports):
+        raise AncinetError(f"save_feedback takes a path and then what `encode` gives, not a {type(feedback).__name__}")
     write_feedback(path, [feedback], len(feedback), force)
 
 
+@takes()
 def load_feedback(path: PathLike) -> Reports:
     """Read a file that `ancinet encode` or `save_feedback` wrote."""
     file = FeedbackFile(path)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MAX_CLASSES = 32
 MAX_AXES_VALUES = 2**19  # bounds what the classes add to a model file: 1 MB
 MAX_ROTATED = 2048  # longer codewords are coded on their own axes
+MAX_SPREAD = 2**10  # far beyond the grid of the steps
 TABLES = 76  # one for each ratio of a spread to the step
 BUCKETS = 68  # of magnitudes
 TAIL = 8  # degrees of freedom of the Student distribution behind the tables
@@ -68,8 +69,13 @@ class Quantiser:
         classes = len(self.spreads)
         is_valid = (
             classes > 0
+            and self.mean.ndim == 1
+            and self.gain.shape == (1,)
+            and self.gain[0] > 0
+            and all(array.dtype.kind == "f" for array in (self.mean, self.gain, self.axes))
             and self.spreads.shape == (classes, self.size)
             and self.spreads.dtype == np.int32
+            and np.abs(self.spreads, dtype=np.int64).max() <= MAX_SPREAD
             and self.axes.shape in [(0, self.size, self.size), (classes, self.size, self.size)]
             and self.tables.shape == (TABLES, BUCKETS + 1)
             and is_table(self.tables)
@@ -108,6 +114,8 @@ class Quantiser:
         from ancinet.bitstream import quantiser_kernels as kernels  # loads Numba
 
         values = ((codewords - self.mean) * self.gain).astype(np.float32)
+        if not np.isfinite(values).all():
+            raise AncinetError("the model is not valid: its codewords overflow")
         variances = kernels.step_size.py_func(-self.spreads) ** 2
         classes = _classify(values, Gaussians(self._axes, variances))
         headers = np.zeros((len(values), 3), np.int64)

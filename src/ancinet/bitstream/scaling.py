@@ -9,6 +9,7 @@ from ancinet.core.arrays import Channels
 from ancinet.core.errors import AncinetError
 
 HEADROOM = 1.25  # lets a tanh reach a clean peak that lies above the noisy one
+LARGEST = 1e36  # leaves room for sums of entries
 
 # What a payload's scale can express: 8e-25 to 3e14.
 LOWEST_OCTAVE = -80
@@ -17,7 +18,10 @@ OCTAVES = 128
 
 def peak_scales(noisy: Channels) -> np.ndarray:
     """What puts each sample inside (−1, 1). It is 0 for an all-zero sample."""
-    return np.abs(noisy).max(axis=(1, 2)) * np.float32(HEADROOM)
+    peaks = np.abs(noisy).max(axis=(1, 2))
+    if np.any(peaks > LARGEST):
+        raise AncinetError(f"magnitudes above {LARGEST:.0e} overflow single precision: change the data's units")
+    return peaks * np.float32(HEADROOM)
 
 
 def divide(samples: Channels, scales: np.ndarray) -> Channels:
@@ -38,11 +42,13 @@ def _parts(samples: Channels) -> np.ndarray:
 
 
 def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:
-    """Scales on a logarithmic grid of `bits` bits. Code 0 stands for an all-zero sample, or one below the grid."""
+    """Scales on a logarithmic grid of `bits` bits. Code 0 stands for an all-zero sample."""
     with np.errstate(divide="ignore"):
         octaves = np.log2(scales, dtype=np.float64) - LOWEST_OCTAVE
     if np.any(octaves > OCTAVES - 1):
         raise AncinetError(f"a payload cannot carry magnitudes above {2.0 ** (LOWEST_OCTAVE + OCTAVES - 2):.0e}")
+    if np.any((scales > 0) & (octaves < 1)):
+        raise AncinetError(f"a payload cannot carry magnitudes under {2.0 ** (LOWEST_OCTAVE + 1):.0e}, other than 0")
     return np.rint(np.maximum(octaves, 0) * 2**bits / OCTAVES).astype(np.int64)
 
 

@@ -1,10 +1,12 @@
 """Load codecs from model files of any version, shipped ones by name."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
 from ancinet.codecs.registry import codec_class, is_network
 from ancinet.codecs.site import Site
@@ -12,6 +14,7 @@ from ancinet.core.archive import read_archive
 from ancinet.core.arrays import MAX_ENTRIES, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
+from ancinet.core.options import takes
 from ancinet.csi.link import Link, Panel
 from ancinet.pretrained import shipped_models
 
@@ -33,7 +36,37 @@ def read_model(model: PathLike) -> tuple[dict[str, Any], Tensors]:
     """A model file's header, as the newest version has it, and its tensors."""
     header, tensors = read_archive(model_path(model), "model")
     with blame(f"{model} is not a valid model"):
-        return (_from_version_1(header) if header["version"] == 1 else header), tensors
+        header = _from_version_1(header) if header["version"] == 1 else header
+        _check_contents(header, tensors)
+    return header, tensors
+
+
+def _check_contents(header: dict[str, Any], tensors: Tensors) -> None:
+    """What holds for every codec's file. A digest shows that a file is whole, not that it makes sense."""
+    rows, columns = header["shape"]
+    if not all(type(size) is int and size >= 1 for size in (rows, columns)) or rows * columns > MAX_ENTRIES:
+        raise ValueError(f"it claims samples of {rows}×{columns}")
+    for name, tensor in tensors.items():
+        if not np.isfinite(tensor).all():
+            raise ValueError(f"{name} holds a NaN or an infinite value")
+    _check_site(Site.from_dict(header["site"]), rows)
+    record = header["record"]
+    if not all(type(number) is int for number in record.get("fingerprints", [])):
+        raise ValueError("the fingerprints of its training data are not integers")
+    if record.get("scenario") and not isinstance(record["scenario"]["name"], str):
+        raise ValueError("its scenario has no name")
+
+
+def _check_site(site: Site, rows: int) -> None:
+    if site.delay_profile is not None:
+        shares = np.array(site.delay_profile)
+        if len(shares) != rows or not np.all((shares >= 0) & (shares <= 1.001)):
+            raise ValueError("its delay profile does not fit its rows")
+    if not 0 <= (site.usual_start or 0) < 2**31:
+        raise ValueError("its delay window has an impossible start")
+    for bits, error_db in site.errors_db:
+        if not (np.isfinite(error_db) and (bits is None or 1 <= bits <= MAX_BITS)):
+            raise ValueError("its errors in training are not numbers")
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +83,7 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     return header | {"settings": settings, "site": site.as_dict(), "record": record}
 
 
+@takes()
 def load(model: Model, network: Any = None, *, array: Any = None, combination: int | None = None) -> Codec:
     """Load a shipped model by name, or a model file.
 
@@ -57,6 +91,8 @@ def load(model: Model, network: Any = None, *, array: Any = None, combination: i
     `array` (N1, N2, P) is the panel of plain arrays for etype2; another model refuses one that it was not made for.
     `combination` fixes etype2's.
     """
+    if not isinstance(model, Codec | str | os.PathLike):
+        raise AncinetError(f"a model is a name, a path or a codec, not a {type(model).__name__}")
     if model == CODEBOOK:
         return codec_class(CODEBOOK)(array=array, combination=combination)
     if combination is not None:
@@ -71,16 +107,9 @@ def _from_file(model: PathLike, network: Any) -> Codec:
     header, tensors = read_model(model)
     with blame(f"{model} is not a valid model"):
         rows, columns = header["shape"]
-        if min(rows, columns) < 1 or rows * columns > MAX_ENTRIES:
-            raise ValueError(f"it claims samples of {rows}×{columns}")
         name = header["codec"]
         extra = {"network": network} if is_network(name) else {}
         codec = codec_class(name).from_state(name, (rows, columns), header["settings"], tensors, **extra)
         codec.site = Site.from_dict(header["site"])
         codec.record = dict(header["record"])
-        profile = codec.site.delay_profile
-        if profile is not None and not (
-            len(profile) == rows and np.all((np.array(profile) >= 0) & np.isfinite(profile))
-        ):
-            raise ValueError("its delay profile does not fit its rows")
     return codec

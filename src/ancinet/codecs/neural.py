@@ -1,7 +1,8 @@
 """Any encoder and decoder network, as a codec."""
 
 import sys
-from functools import cached_property
+import zlib
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
@@ -56,8 +57,16 @@ def build_network(name: str, shape: Shape, size: int, network: Any = None) -> Au
     return parts
 
 
+def _checksum(network: nn.Module) -> int:
+    """Of its layers and their weights. PyTorch's own version counters miss edits through `.data` or NumPy."""
+    checksum = zlib.crc32(repr(network).encode())
+    for tensor in network.state_dict().values():
+        checksum = zlib.crc32(tensor.numpy(force=True).tobytes(), checksum)
+    return checksum
+
+
 class NeuralCodec(VectorCodec):
-    """`network` holds the plain modules; encoding and decoding run tuned copies of them."""
+    """`network` holds the plain modules; encoding and decoding run tuned copies, which follow edits to them."""
 
     Options: ClassVar[type] = NeuralOptions
 
@@ -69,9 +78,12 @@ class NeuralCodec(VectorCodec):
         self.denoises = True  # trained end to end, the first module's output need not look like a channel
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
-        self.network = network.cpu().eval()
+        self._network = network.cpu().eval()
+        self._derived: dict[str, Any] = {}  # from the network: its tuned copies, and the decoder's digest
+        self._is_lent = False  # whether a caller has had the network, and so may edit it at any time
+        self._checksum: int | None = None  # of the network that `_derived` belongs to
         # Models hold what their files hold, so that one scores the same before and after it is saved.
-        self.network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
+        self._network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
 
     @classmethod
     def fit(cls, pairs: Pairs, options: NeuralOptions, run: Any = None) -> Self:
@@ -80,19 +92,42 @@ class NeuralCodec(VectorCodec):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Runner)}
+        return vars(self) | {"_derived": {}}
 
-    @cached_property
+    @property
+    def network(self) -> Autoencoder:
+        self._is_lent = True
+        return self._network
+
+    @network.setter
+    def network(self, network: Autoencoder) -> None:
+        self._is_lent = True
+        self._network = network
+
+    def _current(self, name: str, derive: Callable[[], Any]) -> Any:
+        """What `derive` makes of the network, kept until that changes."""
+        if self._is_lent and (checksum := _checksum(self._network)) != self._checksum:
+            self._derived = {}
+            self._checksum = checksum
+        if name not in self._derived:
+            self._derived[name] = derive()
+        return self._derived[name]
+
+    @property
     def _handset(self) -> Runner:
-        return Runner(self.network.handset, self.shape)
+        return self._current("handset", lambda: Runner(self._network.handset, self.shape))
 
-    @cached_property
+    @property
     def _decoder(self) -> Runner:
-        return Runner(self.network.decoder, self.shape)
+        return self._current("decoder", lambda: Runner(self._network.decoder, self.shape))
 
-    @cached_property
+    @property
     def _denoiser(self) -> Runner:
-        return Runner(self.network.denoiser or nn.Identity(), self.shape)
+        return self._current("denoiser", lambda: Runner(self._network.denoiser or nn.Identity(), self.shape))
+
+    @property
+    def decoder_digest(self) -> str:
+        return self._current("digest", lambda: VectorCodec.decoder_digest.func(self))
 
     def compress(self, scaled: Channels) -> np.ndarray:
         return self._handset(scaled)
@@ -102,7 +137,7 @@ class NeuralCodec(VectorCodec):
 
     @property
     def can_denoise(self) -> bool:
-        return self.network.denoiser is not None and self.denoises
+        return self._network.denoiser is not None and self.denoises
 
     def denoise_images(self, noisy: Channels) -> Channels:
         scales = scaling.peak_scales(noisy)
@@ -119,10 +154,10 @@ class NeuralCodec(VectorCodec):
         def cost(half: nn.Module, input_shape: tuple[int, ...]) -> Cost:
             return Cost(count_parameters(half), count_multiply_adds(half, input_shape))
 
-        return cost(self.network.handset, (2, *self.shape)), cost(self.network.decoder, (self.codeword_size,))
+        return cost(self._network.handset, (2, *self.shape)), cost(self._network.decoder, (self.codeword_size,))
 
     def _weights(self) -> Tensors:
-        weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
+        weights = {name: tensor.numpy(force=True) for name, tensor in self._network.state_dict().items()}
         halves = {name for name, w in weights.items() if w.ndim > 1 and w.dtype.kind == "f" and np.abs(w).max() < 6e4}
         return {name: weight.astype(np.float16) if name in halves else weight for name, weight in weights.items()}
 

@@ -30,8 +30,8 @@ CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neur
 def register(codec: type) -> type:
     """Add a subclass of `Codec` under its `name`, so that `train` and `load` know it. It serves as a decorator."""
     name = getattr(codec, "name", None)
-    if not isinstance(name, str):
-        raise AncinetError("a codec needs a `name` to be registered under")
+    if not (isinstance(codec, type) and isinstance(name, str)):
+        raise AncinetError("a codec is a class, and needs a `name` to be registered under")
     if isinstance(CODECS.get(name), str):
         raise AncinetError(f"{name} is one of the package's own codecs: choose another name")
     CODECS[name] = codec

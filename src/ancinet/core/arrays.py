@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 
 Channels = NDArray[np.complex64]
 Shape = tuple[int, int]
@@ -20,7 +20,10 @@ CHUNK_ENTRIES = 2**21  # what streaming holds at a time: 16 MB
 
 def as_numpy(values: Any) -> np.ndarray:
     """An array, a tensor on any device, or nested lists, as a NumPy array."""
-    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+    if type(values) is np.ndarray:
+        return values
+    with blame("this is not an array of numbers"):
+        return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
 
 
 def as_channels(values: Any, first_index: int = 0) -> Channels:
@@ -35,6 +38,10 @@ def as_channels(values: Any, first_index: int = 0) -> Channels:
     finite = np.isfinite(channels.view(np.float32)).all(axis=(1, 2))
     if not finite.all():
         raise AncinetError(f"sample {first_index + int(finite.argmin())} holds a NaN or an infinite value")
+    if array.itemsize > channels.itemsize:
+        is_lost = array.any(axis=(1, 2)) & ~channels.any(axis=(1, 2))
+        if is_lost.any():
+            raise AncinetError(f"sample {first_index + int(is_lost.argmax())} is too faint for single precision")
     return channels
 
 

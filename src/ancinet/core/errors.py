@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,17 +15,24 @@ class AncinetError(ValueError):
 
 def choose(options: Mapping[str, T], name: str, what: str) -> T:
     """Return `options[name]`, or say which names there are."""
-    if name not in options:
+    if not isinstance(name, str) or name not in options:
         raise AncinetError(f"unknown {what} '{name}': choose from {', '.join(options)}")
     return options[name]
 
 
+def is_whole(value: Any) -> bool:
+    """Whether `value` is an integer, or a float such as 1e3. True and False are not."""
+    if isinstance(value, Integral):
+        return not isinstance(value, bool)
+    return isinstance(value, Real) and float(value).is_integer()
+
+
 def whole_number(value: Any, what: str, least: int, most: float = math.inf) -> int:
     """`value` as an integer within its limits. A float such as 1e3 will do."""
-    if not (isinstance(value, Real) and least <= float(value) <= most and float(value).is_integer()):
+    if not (is_whole(value) and least <= value <= most):
         limits = f"from {least:,} " + ("up" if most == math.inf else f"to {most:,}")
         raise AncinetError(f"{what} must be a whole number {limits}, got {value!r}")
-    return int(float(value))
+    return int(value)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import whole_number
 from ancinet.core.threads import thread_map
 
 # Seeding costs as much as drawing a channel, so this many consecutive samples share a generator.
@@ -39,9 +39,7 @@ class Stream:
         """The stream of `seed` for a purpose. Without a seed it is a new one each time."""
         if seed is None:
             seed = int(np.random.default_rng().integers(2**63))
-        if seed < 0:
-            raise AncinetError(f"a seed must not be negative, got {seed}")
-        return cls(int(seed), tuple(map(int, key)))
+        return cls(whole_number(seed, "a seed", 0), tuple(map(int, key)))
 
     def child(self, *key: int) -> "Stream":
         """A stream that is independent of this one."""

@@ -24,7 +24,7 @@ class Cnrs:
         """From text, a number or a sequence of numbers. "low:high:step" is a list of values."""
         is_range = isinstance(given, str) and ":" in given
         try:
-            parts = given.split(":" if is_range else ",") if isinstance(given, str) else np.ravel(given)
+            parts = given.split(":" if is_range else ",") if isinstance(given, str) else np.ravel(given).tolist()
             values = tuple(float(part) for part in parts)
         except (TypeError, ValueError):
             values = ()

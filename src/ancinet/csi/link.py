@@ -1,23 +1,24 @@
 """What data knows about the radio link that it came from. What is not known is None."""
 
 import math
+import sys
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 
 MAX_REPORT_ENTRIES = 2**24  # antennas × subcarriers × ports; above 4 × 4,096 × 256
 
 
 def _check_counts(what: str, *counts: Any) -> None:
-    if not all(isinstance(count, Integral) and int(count) >= 1 for count in counts):
+    if not all(isinstance(count, Integral) and not isinstance(count, bool) and int(count) >= 1 for count in counts):
         raise AncinetError(f"{what} must be whole numbers from 1 up, got {', '.join(map(str, counts))}")
 
 
 def _check_measure(what: str, value: Any) -> None:
-    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+    if value is not None and not (isinstance(value, Real) and value < sys.float_info.max and float(value) > 0):
         raise AncinetError(f"{what} must be a positive number, got {value}")
 
 
@@ -34,6 +35,8 @@ class Panel:
     def __post_init__(self) -> None:
         _check_counts("an array's columns, rows and polarisations", *self.sizes)
         _check_measure("the spacing of antennas", self.spacing)
+        if not isinstance(self.is_declared, bool):
+            raise AncinetError(f"is_declared must be True or False, got {self.is_declared!r}")
         if self.polarisations > 2:
             raise AncinetError(f"an array has 1 or 2 polarisations, got {self}")
 
@@ -85,6 +88,8 @@ class Band:
         _check_counts("the number of subcarriers", self.subcarriers)
         _check_measure("the spacing of subcarriers", self.spacing_hz)
         _check_measure("the carrier", self.carrier_hz)
+        with blame("null subcarriers must be a sequence of indices"):
+            object.__setattr__(self, "nulls", tuple(self.nulls))  # a link is hashed
         in_range = all(isinstance(index, Integral) and 0 <= index < self.subcarriers for index in self.nulls)
         if not in_range or list(self.nulls) != sorted(set(self.nulls)):
             raise AncinetError(f"null subcarriers must be distinct indices from 0 to {self.subcarriers - 1}, in order")
@@ -112,6 +117,10 @@ class Link:
 
     def __post_init__(self) -> None:
         _check_counts("a user's antennas or layers", self.receivers)
+        if not (isinstance(self.panel, Panel) and isinstance(self.band, Band)):
+            raise AncinetError("a link is made of a Panel and a Band")
+        if not isinstance(self.holds_precoders, bool):
+            raise AncinetError(f"holds_precoders must be True or False, got {self.holds_precoders!r}")
         _check_measure("the interval between reports", self.interval_s)
         if self.entries > MAX_REPORT_ENTRIES:
             raise AncinetError(f"a report of {self.entries:,} entries is over the limit of {MAX_REPORT_ENTRIES:,}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ancinet.core.arrays import as_numpy
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import takes
 from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi, as_csi
 from ancinet.csi.precoders import unit_vectors
@@ -62,6 +63,7 @@ def _mean_score(score: Any, recovered: Any, clean: Any, holds_precoders: bool) -
     return float(score(ours, truth)[is_live].mean())
 
 
+@takes()
 def nmse_db(recovered: Any, clean: Any) -> float:
     """10·log10 of the mean over reports of ‖recovered − clean‖² / ‖clean‖².
 
@@ -70,6 +72,7 @@ def nmse_db(recovered: Any, clean: Any) -> float:
     return float(decibels(_mean_score(squared_errors, recovered, clean, holds_precoders=False)))
 
 
+@takes()
 def sgcs(recovered: Any, clean: Any) -> float:
     """The squared generalised cosine similarity of precoders, over reports, layers and subbands.
 

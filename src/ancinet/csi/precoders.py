@@ -7,6 +7,7 @@ import numpy as np
 
 from ancinet.core.arrays import Channels, as_channels
 from ancinet.core.errors import AncinetError
+from ancinet.core.options import takes
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.transforms import to_antenna_frequency, widen
@@ -84,6 +85,7 @@ def precoders_of(csi: Csi, subbands: int = SUBBANDS, rank: int = 1) -> Csi:
     return Csi.of_values(np.ascontiguousarray(directions.swapaxes(2, 3)), link, csi.steps)
 
 
+@takes()
 def precoders(channels: Any, receivers: int = 1, subbands: int = SUBBANDS, subcarriers: int | None = None) -> Any:
     """Precoders [user, subband, port] of channels [sample, delay, angle]; or, of a `Csi`, as a `Csi`.
 

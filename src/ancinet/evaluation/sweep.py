@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -203,7 +203,10 @@ def _load_all(models: Any, network: Any, combination: int | None) -> dict[str, C
 def _labelled(models: Any) -> Mapping[str, Any]:
     if isinstance(models, Mapping):
         return models
-    models = [models] if isinstance(models, str | os.PathLike | Codec) else list(models)
+    is_several = isinstance(models, Iterable) and not isinstance(models, str)
+    models = list(models) if is_several else [models]
+    if not all(isinstance(model, str | os.PathLike | Codec) for model in models):
+        raise AncinetError("a model is a name, a path or a codec")
     names = [
         model.name if isinstance(model, Codec) else Path(model).name.removesuffix(".safetensors") for model in models
     ]
@@ -253,6 +256,8 @@ def _budgets(bits: Any, codecs: Mapping[str, Codec], source: Source) -> list[int
     for codec in codecs.values():
         for budget in budgets:
             codec.payload_bits(budget, codec.coded_link(source.link))
+    if not budgets:
+        raise AncinetError("bits is an empty list: give at least one budget")
     return list(dict.fromkeys(budgets))
 
 

@@ -22,6 +22,7 @@ from ancinet.evaluation.tables import Table, full_table
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
+from ancinet.sources.fingerprints import content_digest
 from ancinet.sources.scenarios import SCENARIOS, open_source
 from ancinet.training.recipes import PAPER
 from ancinet.training.train import train
@@ -77,12 +78,12 @@ def _check_inputs(settings: Settings) -> None:
 
 
 def _fingerprint(settings: Settings) -> str:
-    """The settings that the models depend on, as JSON. A data file is known by its name and size."""
+    """The settings that the models depend on, as JSON. A data file is known by its name and contents."""
     described = {name: value for name, value in settings.as_dict().items() if name != "network"}
     for role in "train", "val", "test":
         if described[role] and described[role] not in SCENARIOS:
-            file = Path(described[role])
-            described[role] = [file.name, file.stat().st_size]
+            source = open_source(described[role], settings.reading, Stream.of(0), 1)
+            described[role] = [Path(described[role]).name, content_digest(source)]
     return json.dumps(described)
 
 
@@ -93,7 +94,7 @@ def _claim(root: Path, settings: Settings, force: bool) -> None:
     if not marker.exists() or marker.read_text() != fingerprint:
         if any(root.iterdir()) and not force:
             raise AncinetError(
-                f"{root} holds other files, or a run with other settings: pick another folder, or pass --force"
+                f"{root} holds other files, or a run with other settings or data: pick another folder, or pass --force"
             )
         study = Study(settings, root / "models", lambda entry, progress: None)
         for entry in _distinct_entries(experiments(study)):

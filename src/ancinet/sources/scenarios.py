@@ -6,6 +6,8 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from ancinet.core.arrays import Shape
 from ancinet.core.errors import AncinetError, choose, whole_number
 from ancinet.core.options import flag, takes
@@ -28,14 +30,17 @@ SCENARIOS = LINEAR_SCENARIOS | dict.fromkeys(("uma", "umi", "cdl-c"), "ancinet.s
 def scenario(name: str | Scenario, **settings: Any) -> Scenario:
     """A scenario with settings other than its defaults. It can stand wherever a scenario's name does."""
     settings = {key: value for key, value in settings.items() if value is not None}
-    if not isinstance(name, str):
+    if not isinstance(name, str) and is_scenario(name):
         return scenario(**described(name) | settings) if settings else name
-    kind = resolve_name(choose(SCENARIOS, name, "scenario"))
+    kind = resolve_name(choose(SCENARIOS, str(name), "scenario"))
     known = list(inspect.signature(kind).parameters)[1:]
     for key in settings:
         if key not in known:
             raise AncinetError(f"{name} has no setting {key}: its settings are {', '.join(known)}")
-    return kind(name, **{key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()})
+    return kind(
+        name,
+        **{key: tuple(value) if isinstance(value, list | np.ndarray) else value for key, value in settings.items()},
+    )
 
 
 def described(chosen: Any) -> dict[str, Any]:
@@ -130,6 +135,8 @@ def generate(
 
     With `precoders`, the result is `count` users' precoders, [sample, subband, port].
     """
+    if subbands != SUBBANDS and not precoders:
+        raise AncinetError("subbands belong to precoders: pass precoders=True too")
     source = generated_source(scenario(name, **settings), count, seed, subbands if precoders else None)
     return source.read_all().plain[: int(count)]
 

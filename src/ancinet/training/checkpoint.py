@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ancinet.core.archive import read_archive, write_archive
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag
 from ancinet.training.run import Run
 
@@ -24,13 +24,14 @@ class RunState:
     diverged: bool = False
 
 
-def save_checkpoint(path: Path, options: dict[str, Any], state: RunState, tensors: dict[str, Tensor]) -> None:
+def save_checkpoint(path: Path, run: Run, state: RunState, tensors: dict[str, Tensor]) -> None:
     arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
-    write_archive(path, "checkpoint", {"options": options, "state": asdict(state)}, arrays, force=True)
+    content = {"options": run.options, "contents": run.contents, "state": asdict(state)}
+    write_archive(path, "checkpoint", content, arrays, force=True)
 
 
 def load_checkpoint(run: Run) -> tuple[RunState, dict[str, Tensor]]:
-    """Where `run` starts: from nothing, or from the checkpoint that a run with the same options wrote."""
+    """Where `run` starts: from nothing, or from the checkpoint that a run with the same options and data wrote."""
     path, options = run.checkpoint, run.options
     if not (run.resume and path and path.exists()):
         return RunState(), {}
@@ -40,4 +41,11 @@ def load_checkpoint(run: Run) -> tuple[RunState, dict[str, Tensor]]:
             raise AncinetError(
                 f"{path} is from a run whose {flag(name)} was {then}, not {now}: resume with the same options"
             )
-    return RunState(**header["state"]), {name: torch.from_numpy(array) for name, array in arrays.items()}
+    for name, digest in header.get("contents", {}).items():  # version 1 has none
+        if run.contents.get(name) != digest:
+            what = "training data" if name == "data" else flag(name)
+            raise AncinetError(
+                f"{path} is from a run whose {what} had other contents: restore them, or start again with --force alone"
+            )
+    with blame(f"{path} is not a valid checkpoint"):
+        return RunState(**header["state"]), {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -254,5 +254,5 @@ class Trainer:
         if self.context.checkpoint and ranks.rank() == 0:
             groups = {"network": self.network.state_dict(), "best": self._best, "optimiser": stepper.state()}
             tensors = {f"{group}.{name}": tensor for group, held in groups.items() for name, tensor in held.items()}
-            save_checkpoint(self.context.checkpoint, self.context.options, self.state, tensors)
+            save_checkpoint(self.context.checkpoint, self.context, self.state, tensors)
         return ranks.agree(time.monotonic() - began)[0]

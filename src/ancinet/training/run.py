@@ -17,6 +17,7 @@ class Run:
     checkpoint: Path | None = None
     resume: bool = False
     on_progress: Callable[[Any], None] | None = None
+    contents: dict[str, str] = field(default_factory=dict)  # digests of the data and the models, by option
 
     @property
     def command(self) -> str:

@@ -8,13 +8,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
 from ancinet.codecs.registry import CUSTOM, codec_class, is_network
+from ancinet.core.archive import digest
 from ancinet.core.atomic import PathLike, check_output
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, gather, given, is_default, keywords, takes
+from ancinet.csi.data import Csi
 from ancinet.sources import fingerprints, scenarios
 from ancinet.sources.options import PairOptions, ReadOptions
 from ancinet.sources.pairs import Pairs
@@ -58,6 +62,8 @@ def train(
         shape = next((model.shape for model in models.values()), None)
         pair_options = _by_recipe(pair_options, recipe, data)
         pairs = Pairs(data, pair_options, reading, shape=shape, most_held_out=recipe.validation_samples)
+        if checkpoint:
+            run = replace(run, contents=_contents(pairs, models))
         codec = kind.fit(pairs, own_options, run)
     else:
         pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder")
@@ -111,11 +117,28 @@ def _by_recipe(options: PairOptions, recipe: Recipe, data: Any) -> PairOptions:
     return options if recipe.tuned else replace(options, fixed_noise=True)
 
 
+def _contents(pairs: Pairs, models: dict[str, Codec]) -> dict[str, str]:
+    """Digests of all that a run reads, by the option that names it."""
+    contents = {role: digest(*model.state()) for role, model in models.items()}
+    contents["data"] = fingerprints.content_digest(pairs.source)
+    if pairs.options.val is not None:
+        contents["val"] = fingerprints.content_digest(pairs.validation_source)
+    if pairs.measured is not None:
+        contents["noisy"] = fingerprints.content_digest(pairs.measured)
+    return contents
+
+
+def _of_unit_energy(csi: Csi) -> Csi:
+    """Each user at a magnitude that a payload can carry, whatever the data's units. None may be blocked."""
+    norms = np.sqrt(csi.energies().mean(axis=1)).reshape(-1, 1, 1, 1, 1)
+    return csi.holding((csi.stored / norms).astype(np.complex64))
+
+
 def _measure(codec: Codec, pairs: Pairs) -> None:
     """Note how well the codec does on held-out users, so that a handset can tell when other data does not suit it."""
     users = min(-(-MEASURED_SAMPLES // pairs.samples_a_user), pairs.source.chunk_users)
     examples = pairs.validation(users)
-    inputs = codec.take(examples.best)
+    inputs = codec.take(_of_unit_energy(examples.best))
     receivers = inputs.link.receivers
     budgets = [bits for bits in MEASURED_BITS if bits * receivers >= codec.least_bits(inputs.link)]
     errors_db = []

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import isfinite
+from math import hypot
 
 import numpy as np
 
 from ancinet.core.arrays import MAX_ENTRIES, Channels, Shape
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 from ancinet.core.streams import Stream
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Band, Link, Panel
+from ancinet.csi.link import MAX_REPORT_ENTRIES, Band, Link, Panel
 from ancinet.sources.cost2100.scenarios import ENVIRONMENTS, Environment
+
+# In cell radii. Clusters lie in the cell, so beyond this they arrive before the direct path, with ever more power.
+FARTHEST_RADII = 4
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,18 @@ class Cost2100:
             raise AncinetError(f"cannot keep {self.delay_rows} delay rows of {self.num_subcarriers} subcarriers")
         if not 0 < self.spacing < 1000:
             raise AncinetError(f"the antenna spacing must be a positive number of wavelengths, got {self.spacing}")
-        position = self.bs_position
-        if position is not None and (len(position) != 2 or not all(map(isfinite, position))):
-            raise AncinetError("the base station's position must be two numbers: x,y in metres")
+        if self.num_subcarriers > MAX_REPORT_ENTRIES:
+            raise AncinetError(f"a band has up to {MAX_REPORT_ENTRIES:,} subcarriers, got {self.num_subcarriers}")
+        if self.bs_position is not None:
+            self._check_position(self.bs_position)
+
+    def _check_position(self, position: tuple[float, float]) -> None:
+        with blame("the base station's position must be two numbers: x,y in metres"):
+            x, y = position
+            distance = hypot(x, y)
+        farthest = FARTHEST_RADII * ENVIRONMENTS[self.name].cell_radius
+        if not distance <= farthest:
+            raise AncinetError(f"{self.name}'s base station must be within {farthest:g} m of 0,0, got {x:g},{y:g}")
 
     @property
     def shape(self) -> Shape:
