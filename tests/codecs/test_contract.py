@@ -1,92 +1,234 @@
-"""What holds for every codec."""
+"""What holds for every codec in the registry, on a small link whose sizes are odd. A new codec is tested unasked."""
+
+import multiprocessing
+import pickle
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import ancinet
+from ancinet import AncinetError, Band, Csi, Link, Panel
+from ancinet.codecs import registry
 
-NAMES = ["ancinet-indoor-16", "ancinet-lite-indoor-16", "klt", "topk", "paths-indoor"]
+ROWS = 11
+PANEL = Panel(3, 2, 2)
+BITS = 203  # an antenna
 
 
-@pytest.fixture(scope="module", params=NAMES)
+class Outsider(ancinet.ImageCodec):
+    """A codec from outside the package. It sends a scale, then a byte for as many numbers as there is room for."""
+
+    name = "outsider"
+    default_bits = 1024
+    min_bits = 40
+
+    @classmethod
+    def fit_images(cls, images, options):
+        return cls(images.shape)
+
+    def encode_images(self, noisy, bits):
+        numbers = noisy.copy().view(np.float32).reshape(len(noisy), 2 * self.shape[0] * self.shape[1])
+        peaks = np.abs(numbers).max(axis=1, keepdims=True)
+        levels = np.rint(127 * (numbers / np.where(peaks > 0, peaks, 1))).astype(np.int8)
+        rows = np.zeros((len(noisy), -(-bits // 8)), np.uint8)
+        content = np.hstack([peaks.view(np.uint8), levels.view(np.uint8)])[:, : bits // 8]
+        rows[:, : content.shape[1]] = content
+        return rows
+
+    def decode_images(self, rows, bits):
+        size = 2 * self.shape[0] * self.shape[1]
+        peaks = np.nan_to_num(rows[:, :4].copy().view(np.float32)).clip(0, 1e30)
+        levels = np.pad(rows[:, 4 : bits // 8], ((0, 0), (0, size)))[:, :size].view(np.int8)
+        return (levels * peaks / 127).view(np.complex64).reshape(len(rows), *self.shape)
+
+    def costs(self):
+        return ancinet.Cost(0, None), ancinet.Cost(0, None)
+
+    def state(self):
+        return {}, {}
+
+    @classmethod
+    def from_state(cls, name, shape, settings, tensors):
+        return cls(shape)
+
+
+def network_of_the_users_own(shape, size):
+    """It starts by sending the first entries as they are."""
+    import torch
+    from torch import nn
+
+    reals = 2 * shape[0] * shape[1]
+    network = nn.Module()
+    network.encoder = nn.Sequential(nn.Flatten(), nn.Linear(reals, size, bias=False))
+    network.decoder = nn.Sequential(nn.Linear(size, reals, bias=False), nn.Unflatten(1, (2, *shape)))
+    selection = torch.eye(reals).reshape(2, -1, reals)[:, : size // 2].reshape(size, reals)
+    network.encoder[1].weight.data = selection.clone()
+    network.decoder[0].weight.data = selection.T.contiguous()
+    return network
+
+
+def network_for(name):
+    return network_of_the_users_own if name == registry.CUSTOM else None
+
+
+def channels(users, seed, receivers=1, steps=1, rows=ROWS):
+    images = ancinet.generate("indoor", users * receivers * steps, seed=seed, delay_rows=rows, num_antennas=PANEL.ports)
+    return Csi.of_images(images, Link(PANEL, Band(rows), receivers), steps)
+
+
+@pytest.fixture(scope="module", params=[*registry.CODECS, Outsider.name])
 def codec(request):
-    return (
-        ancinet.load(request.param)
-        if "-" in request.param
-        else ancinet.train("indoor", codec=request.param, samples=2000)
-    )
+    """Each codec after the cheapest training."""
+    name = request.param
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "CODECS", dict(registry.CODECS))
+        ancinet.register(Outsider)
+        kind = registry.codec_class(name)
+        if kind.fit.__func__ is ancinet.Codec.fit.__func__:
+            yield ancinet.load(name, array=PANEL.sizes)
+        else:
+            cheap = {"epochs": 0.1, "ratio": "1/4", "network": network_for(name)}
+            options = {field.name: cheap[field.name] for field in fields(kind.Options) if field.name in cheap}
+            yield ancinet.train(channels(200, seed=1), codec=name, **options)
 
 
-def score(codec, noisy, clean, bits=None):
-    return ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean)
+@pytest.fixture(scope="module")
+def sparse():
+    return channels(24, seed=2)
 
 
-@pytest.mark.parametrize("bits", [None, 256])
-def test_units_and_order_do_not_matter(codec, noisy, clean, bits):
-    rng = np.random.default_rng(0)
-    order, gains = rng.permutation(len(clean)), 10 ** rng.uniform(-9, 6, (len(clean), 1, 1))
-    expected = score(codec, noisy, clean, bits)
-    assert score(codec, noisy[order] * gains, clean[order] * gains, bits) == pytest.approx(
-        expected, abs=0.05 if bits is None else 0.1
-    )
+@pytest.fixture(scope="module")
+def dense(sparse):
+    values = np.random.default_rng(0).normal(size=(24, ROWS, 2 * PANEL.ports)).astype(np.float32)
+    return Csi.of_images(values.view(np.complex64), sparse.link)
 
 
-@pytest.mark.parametrize("bits", [None, 100])
-def test_a_sample_is_coded_and_decoded_alone(codec, noisy, bits):
-    together = codec.encode(noisy[:9], bits)
-    alone = codec.decode(codec.encode(torch.from_numpy(noisy[4:5]), bits))
-    assert ancinet.nmse_db(alone, codec.decode(together)[4:5]) < -60
-    if bits:
-        assert ancinet.nmse_db(codec.decode(together.payloads[4], bits), alone) < -60
+def through(codec, csi, bits=BITS):
+    return codec.decode(codec.encode(csi, bits))
 
 
-@given(bits=st.integers(64, 3000), first=st.integers(0, 190), cnr=st.floats(-20, 60))
-def test_every_payload_fits_its_budget(codec, clean, bits, first, cnr):
-    payloads = codec.encode(ancinet.add_noise(clean[first : first + 2], cnr, seed=0), bits).payloads
-    assert [len(payload) for payload in payloads] == [-(-bits // 8)] * 2
-    assert not any(payload[-1] % 2 ** (-bits % 8) for payload in payloads)
+def error_db(codec, csi, bits=BITS):
+    errors = codec.task_on(csi.link).errors(through(codec, csi, bits), codec.take(csi))
+    return 10 * np.log10(errors.mean())
 
 
-@given(st.binary(min_size=8, max_size=200) | st.sampled_from([bytes(40), b"\xff" * 40, b"\xfb" + b"\xff" * 300]))
-def test_arbitrary_bytes_decode_to_finite_values(codec, payload):
-    assert np.isfinite(codec.decode(payload, 8 * len(payload))).all()
+def scaled(csi, gains):
+    return csi.holding((csi.stored * np.reshape(gains, (-1, 1, 1, 1, 1))).astype(np.complex64))
 
 
-def test_more_bits_never_score_worse(codec, noisy, clean):
-    scores = [score(codec, noisy, clean, bits) for bits in (64, 128, 256, 512, 1024, 4096)]
-    assert np.diff(scores).max() < 0.02 and scores[-1] == pytest.approx(score(codec, noisy, clean), abs=0.1)
+def assert_same(first, second):
+    assert ancinet.nmse_db(first, second) < -60
 
 
-@pytest.mark.parametrize("bits", [None, 128])
-def test_a_blocked_user_comes_back_as_zeros(codec, noisy, bits):
-    samples = noisy[:3] * np.float32([1, 0, 1])[:, None, None]
-    outputs = [codec.decode(codec.encode(samples, bits))] + ([codec.denoise(samples)] if codec.can_denoise else [])
-    for output in outputs:
-        assert output.any(axis=(1, 2)).tolist() == [True, False, True]
+@pytest.mark.parametrize("bits", [None, BITS])
+def test_units_do_not_matter(codec, sparse, bits):
+    gains = 2.0 ** np.random.default_rng(0).integers(-30, 30, len(sparse))
+    assert error_db(codec, scaled(sparse, gains), bits) == pytest.approx(error_db(codec, sparse, bits), abs=0.1)
 
 
-def test_no_samples_give_no_feedback(codec, noisy):
-    assert codec.decode(codec.encode(noisy[:0], 64)).shape == (0, 32, 32)
+@pytest.mark.parametrize("bits", [None, BITS])
+@pytest.mark.parametrize("gain", [1e-28, 1e28])
+def test_extreme_magnitudes_are_carried_or_refused(codec, sparse, gain, bits):
+    try:
+        found = error_db(codec, scaled(sparse, gain), bits)
+    except AncinetError as error:
+        assert "magnitudes" in str(error)
+    else:
+        assert found == pytest.approx(error_db(codec, sparse, bits), abs=0.2)
 
 
-@pytest.mark.parametrize("bits", [None, 77])
-def test_files_carry_the_model_and_its_feedback(codec, noisy, bits, tmp_path):
-    feedback = codec.encode(noisy, bits)
+def test_a_report_does_not_depend_on_the_others(codec, sparse):
+    order = np.random.default_rng(0).permutation(len(sparse))
+    together = through(codec, sparse)
+    assert_same(through(codec, sparse[order]), together[order])
+    assert_same(through(codec, sparse[4:5]), together[4:5])
+
+
+@pytest.mark.parametrize("bits", [None, BITS])
+def test_zeros_come_back_as_zeros_and_nothing_as_nothing(codec, sparse, bits):
+    recovered = through(codec, scaled(sparse[:3], [1, 0, 1]), bits)
+    assert (recovered.energies()[:, 0] > 0).tolist() == [True, False, True]
+    assert len(through(codec, sparse[:0], bits)) == 0
+
+
+def test_antennas_and_steps_keep_their_places(codec):
+    csi = channels(3, seed=3, receivers=2, steps=3, rows=ROWS + 6)
+    reports = codec.encode(csi, 2 * BITS)
+    recovered = codec.decode(reports)
+    assert recovered.values.shape == codec.take(csi).values.shape
+    assert len(reports.payloads) == 9 and reports.bits_written.max() <= 2 * BITS
+    assert_same(recovered.at(0), through(codec, csi.at(0), 2 * BITS))
+    assert_same(recovered[1:2], through(codec, csi[1:2], 2 * BITS))
+
+
+def test_a_shape_that_does_not_fit_is_refused(codec):
+    with pytest.raises(AncinetError, match=r"7"):
+        codec.encode(np.ones((2, ROWS, 7), complex))
+
+
+def test_dense_input_comes_back_finite(codec, dense):
+    assert np.isfinite(through(codec, dense).values).all()
+
+
+def test_a_denoiser_keeps_dense_input(codec, dense):
+    if not codec.can_denoise:
+        with pytest.raises(AncinetError, match="no denoiser"):
+            codec.denoise(dense)
+        return
+    noisy = ancinet.add_noise(dense, 20, seed=0)
+    assert ancinet.nmse_db(codec.denoise(noisy), dense) < -19.5
+
+
+def test_more_bits_are_never_worse(codec, sparse):
+    errors = [error_db(codec, sparse, bits) for bits in (64, 128, 256, 1024, 4096)]
+    assert np.diff(errors).max() < 0.05
+    assert errors[-1] < -2
+
+
+def test_bare_payloads_decode_right_or_are_refused(codec, sparse):
+    reports = codec.encode(sparse, BITS)
+    expected = codec.decode(reports)[:1]
+    copied = bytearray(reports.payloads[0])
+    assert_same(codec.decode(copied, BITS, link=reports.link), expected)
+    assert_same(codec.decode(reports.payloads[:1], link=reports.link), expected)
+    try:
+        without_bits = codec.decode(copied, link=reports.link)
+    except AncinetError as error:
+        assert "bits" in str(error)
+    else:
+        assert_same(without_bits, expected)
+
+
+def test_arbitrary_payloads_decode_to_finite_values(codec, sparse):
+    reports = codec.encode(sparse, BITS)
+    rows = np.random.default_rng(0).integers(256, size=reports.rows.shape, dtype=np.uint8)
+    assert np.isfinite(codec.decode(replace(reports, rows=rows)).stored).all()
+
+
+@pytest.mark.parametrize("bits", [None, BITS])
+def test_files_carry_the_model_and_its_feedback(codec, sparse, bits, tmp_path):
+    reports = codec.encode(sparse, bits)
     codec.save(tmp_path / "model")
-    ancinet.save_feedback(tmp_path / "feedback", feedback)
-    np.testing.assert_array_equal(
-        ancinet.load(tmp_path / "model").decode(ancinet.load_feedback(tmp_path / "feedback")), codec.decode(feedback)
-    )
-    assert bits is None or (tmp_path / "feedback").stat().st_size <= len(noisy) * 10 + 512
+    ancinet.save_feedback(tmp_path / "feedback", reports)
+    loaded = ancinet.load(tmp_path / "model", network_for(codec.name))
+    recovered = loaded.decode(ancinet.load_feedback(tmp_path / "feedback"))
+    np.testing.assert_array_equal(recovered.values, codec.decode(reports).values)
+    np.testing.assert_array_equal(loaded.encode(sparse, bits).rows, reports.rows)
 
 
-def test_mistakes_are_named(codec, noisy):
-    with pytest.raises(ancinet.AncinetError, match=r"32×32.*16×32"):
-        codec.encode(noisy[:, :16])
-    with pytest.raises(ancinet.AncinetError, match=f"the least that works is {codec.min_bits}"):
-        codec.encode(noisy, bits=codec.min_bits - 1)
-    with pytest.raises(ancinet.AncinetError, match="another model"):
-        ancinet.load("ancinet-indoor-8").decode(codec.encode(noisy[:1], codec.min_bits))
+def test_a_used_codec_can_be_pickled(codec, sparse):
+    expected = through(codec, sparse)
+    assert_same(through(pickle.loads(pickle.dumps(codec)), sparse), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+def test_a_used_codec_works_in_a_forked_process(codec, sparse):
+    expected = through(codec, sparse)
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_same(through(codec, sparse), expected))
+    child.start()
+    child.join(timeout=10)
+    status = child.exitcode
+    child.kill()
+    assert status == 0

@@ -1,5 +1,6 @@
 """Files that a release wrote open in every later one. The golden files are never made again."""
 
+import json
 import os
 import resource
 import subprocess
@@ -22,13 +23,22 @@ def test_golden_feedback_decodes_as_it_did(feedback):
     assert ancinet.nmse_db(recovered, np.load(GOLDEN / "recovered.npz")[feedback]) < -60
 
 
-def test_a_golden_checkpoint_resumes(run):
-    Path("m.safetensors.checkpoint").write_bytes((GOLDEN / "csinet.checkpoint").read_bytes())
+@pytest.mark.parametrize("feedback", sorted(path.name for path in (GOLDEN / "v2").glob("*.csi")))
+def test_golden_feedback_of_version_2_decodes_as_it_did(feedback):
+    name = feedback.split(".")[0]
+    model = {"etype2": "etype2", "small": GOLDEN / "v2/small.safetensors"}.get(name, GOLDEN / f"{name}.safetensors")
+    recovered = ancinet.load(model).decode(ancinet.load_feedback(GOLDEN / "v2" / feedback))
+    assert ancinet.nmse_db(recovered, np.load(GOLDEN / "v2/recovered.npz")[feedback]) < -60
+
+
+@pytest.mark.parametrize("folder", [GOLDEN, GOLDEN / "v2"], ids=["version 1", "version 2"])
+def test_a_golden_checkpoint_resumes(folder, run):
+    Path("m.safetensors.checkpoint").write_bytes((folder / "csinet.checkpoint").read_bytes())
     run(f"train {GOLDEN / 'clean.npy'} --codec csinet --epochs 8 --resume -o m.safetensors")
     assert ancinet.load("m.safetensors").record["history"][-1]["epoch"] >= 8
 
 
-def test_fuzzed_files_are_refused_or_read_whole():
+def test_fuzzed_files_are_refused_or_work():
     def cap_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
 
@@ -36,3 +46,5 @@ def test_fuzzed_files_are_refused_or_read_whole():
     done = subprocess.run(command, preexec_fn=cap_memory, capture_output=True, text=True, timeout=500)
     print(done.stdout)
     assert done.returncode == 0, done.stderr
+    outcomes = json.loads(done.stdout)
+    assert min(outcomes["used"], outcomes["refused"]) > sum(outcomes.values()) / 10, "edits must get past the seal"

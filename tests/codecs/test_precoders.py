@@ -61,6 +61,13 @@ def test_a_budget_picks_the_best_combination_that_fits():
         codec.payload_bits(61)
 
 
+def test_our_codec_matches_etype2_with_half_the_bits_on_fresh_users():
+    precoders = ancinet.generate("uma", 192, seed=11, precoders=True)
+    ours = ancinet.load("precoder-uma")
+    for bits in 168, 279:
+        assert score(ours, precoders, bits // 2) >= score(ancinet.load("etype2"), precoders, bits), bits
+
+
 def test_our_codec_matches_etype2_with_half_the_bits(reference):
     precoders, ours = np.load(reference("uma-precoders.npy")), ancinet.load("precoder-uma")
     for bits, least in {62: 0.815, 84: LISTED[3], 111: 0.895, 139: LISTED[5], 168: 0.93, 279: 0.96}.items():

@@ -29,3 +29,5 @@ def test_a_stopped_reproduction_trains_no_model_twice_and_writes_its_report(run,
     assert page.count("data:image/png") == len(list(Path("report/figures").glob("*.pdf"))) == 6
     assert "&lt;b&gt;.npy" in page and "<b>" not in page and Path("report/tables/table2.tex").exists()
     assert "other settings" in run.fails("reproduce --budget smoke -o report")
+    np.save("train.npy", np.load("train.npy")[::-1])
+    assert "other settings or data" in run.fails("reproduce --budget smoke --train train.npy --test <b>.npy -o report")

@@ -54,7 +54,10 @@ def test_every_network_improves(codec, oblong):
 
 def test_minutes_are_shared_among_the_stages(small):
     history = ancinet.train(small, minutes=0.05).record["history"]
-    assert sum({point["stage"]: point["seconds"] for point in history}.values()) >= 2.9
+    seconds = {point["stage"]: point["seconds"] for point in history}
+    # Of 3 seconds, a fifth and four fifths. A busy machine can only make a stage run over.
+    assert seconds["denoiser"] >= 0.55 and seconds["codec"] >= 2.3
+    assert seconds["denoiser"] < seconds["codec"]
 
 
 def test_a_frozen_decoder_takes_a_new_encoders_feedback(trained, small, tmp_path):
@@ -102,8 +105,16 @@ def test_an_epoch_has_each_training_sample_once_and_none_held_out(streamed, oblo
 
 def test_training_never_sees_the_generated_or_test_channels():
     data = images_of("indoor", seed=1)
-    sets = data.at(0, 50).clean, data.validation(50).clean, ancinet.generate("indoor", 50, seed=1)
-    assert len(np.unique(np.concatenate(sets)[:, 0, 0])) == 150
+    codec = ancinet.train("indoor", codec="topk")
+    scored = []
+    encode = codec.encode
+    codec.encode = lambda csi, bits: scored.append(csi.plain) or encode(csi, bits)
+    ancinet.evaluate(codec, "indoor", samples=50, seed=1, cnr="inf")
+    sets = data.at(0, 50).clean, data.validation(50).clean, ancinet.generate("indoor", 50, seed=1), *scored
+    # Neither scaling nor a turn of phase hides a channel from this.
+    magnitudes = np.abs(np.concatenate(sets)).reshape(200, -1).astype(float)
+    magnitudes /= np.linalg.norm(magnitudes, axis=1, keepdims=True)
+    assert np.triu(magnitudes @ magnitudes.T, 1).max() < 1 - 1e-6
 
 
 def test_a_diverging_run_keeps_its_best_model_and_says_so(small, caplog):
@@ -134,6 +145,39 @@ def test_a_resumed_run_ends_exactly_as_one_left_alone(stop_in, small, tmp_path, 
         ancinet.train(**options | {"epochs": 2}, resume=True)
     resumed, whole = ancinet.train(**options, resume=True), ancinet.train(small[:300], epochs=1)
     assert resumed.decoder_digest == whole.decoder_digest and [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+@pytest.mark.parametrize("changed", ["data", "val", "noisy", "init"])
+def test_a_run_does_not_resume_on_other_contents_under_the_same_name(changed, oblong, tmp_path, monkeypatch):
+    def write(seed):
+        if changed == "init":
+            ancinet.train(oblong, codec="csinet", epochs=0.1, seed=seed, output=file, force=True)
+        else:
+            np.save(file, np.concatenate([oblong[:-1], oblong[seed : seed + 1]]))
+
+    def crash(progress):
+        if progress.done > 0.5:
+            raise SystemError
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "OVERHEAD", 1e9)
+    file = tmp_path / ("model" if changed == "init" else "h.npy")
+    options = {"data": oblong, "codec": "csinet", "epochs": 4, "output": tmp_path / "m", changed: file}
+    write(0)
+    with pytest.raises(SystemError):
+        ancinet.train(**options, on_progress=crash)
+    write(1)
+    with pytest.raises(ancinet.AncinetError, match=f"{changed} had other contents"):
+        ancinet.train(**options, resume=True)
+    write(0)
+    ancinet.train(**options, resume=True)
+
+
+def test_a_model_with_a_borrowed_decoder_can_be_fine_tuned_and_loaded(oblong, tmp_path):
+    lender = ancinet.train(oblong, codec="csinet", epochs=0.1)
+    borrower = ancinet.train(oblong, codec="crnet", decoder=lender, epochs=0.1)
+    tuned = ancinet.train(oblong, init=borrower, epochs=0.1, output=tmp_path / "m")
+    assert score(ancinet.load(tmp_path / "m"), oblong) == score(tuned, oblong)
 
 
 def test_sigterm_saves_a_checkpoint(run, oblong):
