@@ -148,7 +148,7 @@ class Quantiser:
         rotated = (levels * steps).astype(np.float32)
         values = _rotate(rotated, headers[:, kernels.CLASS], self._axes.transpose(0, 2, 1))
         scales = scaling.scale_values(headers[:, kernels.SCALE], _scale_bits(bits))
-        return values / self.gain + self.mean, scales
+        return (values / self.gain + self.mean).astype(np.float32, copy=False), scales
 
     @classmethod
     def fit(cls, codewords: np.ndarray, rng: np.random.Generator) -> "Quantiser":

@@ -36,4 +36,4 @@ def split_payloads(rows: np.ndarray, header_bits: int, parts: int, bits: int) ->
     share = share_of(bits, header_bits, parts)
     in_turns = np.unpackbits(rows, axis=1)[:, header_bits : header_bits + share * parts]
     by_part = in_turns.reshape(len(rows), share, parts).swapaxes(1, 2)
-    return headers, np.packbits(by_part.reshape(len(rows) * parts, share), axis=1)
+    return headers, np.ascontiguousarray(np.packbits(by_part.reshape(len(rows) * parts, share), axis=1))

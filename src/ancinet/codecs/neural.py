@@ -127,7 +127,7 @@ class NeuralCodec(VectorCodec):
 
     @property
     def decoder_digest(self) -> str:
-        return self._current("digest", lambda: VectorCodec.decoder_digest.func(self))
+        return self._current("digest", lambda: VectorCodec.decoder_digest.func(self))  # type: ignore[attr-defined]
 
     def compress(self, scaled: Channels) -> np.ndarray:
         return self._handset(scaled)
