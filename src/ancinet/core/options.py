@@ -37,7 +37,7 @@ PLAIN_TYPES: dict[Any, Plain] = {
     int: Plain("a whole number", is_whole),
     float: Plain("a number", lambda value: isinstance(value, Real) and not isinstance(value, bool)),
     bool: Plain("True or False", lambda value: isinstance(value, Hashable) and value in (True, False)),
-    str: Plain("text", lambda value: isinstance(value, str)),
+    str: Plain("one text", lambda value: isinstance(value, str)),
     os.PathLike: Plain("a path", lambda value: isinstance(value, os.PathLike)),
     Callable: Plain("a function", callable),
 }
