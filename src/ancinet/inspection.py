@@ -20,7 +20,7 @@ from ancinet.sources.options import ReadOptions
 
 def kind_of(name: str) -> str:
     """Whether `name` is a model, checkpoint, feedback or data file, by its first bytes."""
-    if name in shipped_models():
+    if name in shipped_models(earlier=True):
         return "model"
     if Path(name).is_dir():
         return "data"
@@ -42,7 +42,7 @@ def describe_model(name: str) -> dict[str, Any]:
         "samples": describe_shape(header["shape"]),
         **header["settings"],
         "stored numbers": count(sum(tensor.size for tensor in tensors.values())),
-        "made by": record.get("command", "unknown"),
+        "made by": _maker(record),
     }
     if link := Site.from_dict(header["site"]).link:
         facts["trained on"] = link
@@ -53,6 +53,10 @@ def describe_model(name: str) -> dict[str, Any]:
         facts[f"{stage} stage"] = f"{entries[-1]['samples']:,} samples, validation {score} {best:.2f} dB"
     uses_own_class = "class" in header["settings"] or header["settings"].get("decoder") == "custom"
     return facts if uses_own_class else facts | {"decoder digest": load(name).decoder_digest[:12]}
+
+
+def _maker(record: dict[str, Any]) -> str:
+    return record.get("command") or record.get("made_by", "unknown")
 
 
 def describe_feedback(name: str) -> dict[str, Any]:
@@ -98,5 +102,5 @@ def shipped_table() -> Table:
     for name in shipped_models():
         header, _ = read_model(name)
         feedback = f"{header['settings']['size']} floats, or bits" if "size" in header["settings"] else "bits"
-        rows.append([name, describe_shape(header["shape"]), feedback, header["record"]["command"]])
+        rows.append([name, describe_shape(header["shape"]), feedback, _maker(header["record"])])
     return Table(["model", "samples", "feedback", "made by"], [*rows, ["etype2", "any", "bits", "needs no training"]])

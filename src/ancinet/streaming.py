@@ -148,6 +148,7 @@ def encode_file(
 
 def decode_file(codec: Codec, path: Path, options: ReadOptions, output: Output) -> None:
     file = FeedbackFile(path)
+    codec = codec.decoder_for(file.form)
     form = codec.checked(file.form)
     assert form.link is not None
     link = form.link

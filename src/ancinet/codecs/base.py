@@ -62,6 +62,7 @@ class Codec(ABC):
         self.shape = shape  # of the samples that it was made for
         self.site = Site()
         self.record: dict[str, Any] = {}  # how it was trained; inference never reads this
+        self.predecessors: list[Callable[[], Codec]] = []  # load the shipped models that once had its name
         self.watched_links: set[Link] = set()  # on which `encode` has seen whether the model suits the data
 
     @classmethod
@@ -113,7 +114,7 @@ class Codec(ABC):
             raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
         elif link not in (None, feedback.link):
             raise AncinetError("this feedback was made on another link")
-        csi = self.recover(feedback)
+        csi = self.decoder_for(feedback).recover(feedback)
         if like is not None:
             template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
             return arranged_like(csi, template)
@@ -229,6 +230,14 @@ class Codec(ABC):
     def side_floats(self, link: Link) -> int:
         """How many numbers come before a report's float codewords."""
         return 0
+
+    def decoder_for(self, reports: Reports) -> "Codec":
+        """This codec, unless `reports` are for a shipped model that it has replaced."""
+        if self.predecessors and reports.decoder != self.decoder_digest:
+            return next(
+                (codec for load in self.predecessors if (codec := load()).decoder_digest == reports.decoder), self
+            )
+        return self
 
     def checked(self, reports: Reports) -> Reports:
         """`reports` with their link, once they are known to be for this decoder."""

@@ -1,6 +1,7 @@
 """Load codecs from model files of any version, shipped ones by name."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import takes
 from ancinet.csi.link import Link, Panel
-from ancinet.pretrained import shipped_models
+from ancinet.pretrained import predecessors, shipped_models
 
 CODEBOOK = "etype2"  # a model's name that needs no file
 Model = Codec | PathLike
@@ -24,7 +25,7 @@ Model = Codec | PathLike
 
 def model_path(model: PathLike) -> Path:
     """The file of a shipped name or a path."""
-    shipped = shipped_models()
+    shipped = shipped_models(earlier=True)
     if model in shipped:
         return shipped[str(model)]
     if not Path(model).is_file():
@@ -112,4 +113,5 @@ def _from_file(model: PathLike, network: Any) -> Codec:
         codec = codec_class(name).from_state(name, (rows, columns), header["settings"], tensors, **extra)
         codec.site = Site.from_dict(header["site"])
         codec.record = dict(header["record"])
+    codec.predecessors = [partial(load, name) for name in predecessors(str(model))]
     return codec

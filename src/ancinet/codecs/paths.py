@@ -164,32 +164,34 @@ class PathCodec(ImageCodec):
         return self.coder.fit(noisy, limit, powers)
 
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
-        def denoise(noisy: Channels, linear: Channels, known: np.ndarray) -> Channels:
+        def denoise(noisy: Channels, known: np.ndarray) -> Channels:
+            linear = self.linear.denoise_images(self._window_of(noisy), None if noise_powers is None else known)
             fitted = self.coder.fit(noisy, self.coder.most_paths(MAX_BITS), known)
             by_paths = self.coder.render(fitted)
             wins = self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)
             return np.where(wins[:, None, None], self._widened(linear, self.band_rows), by_paths)
 
         self.linear.site = self.site
-        linear = self.linear.denoise_images(self._window_of(noisy), noise_powers)
-        return map_rows(denoise, noisy, linear, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
+        return map_rows(denoise, noisy, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
 
     def encode_images(self, noisy: Channels, bits: Any, noise_powers: np.ndarray | None = None) -> np.ndarray:
         flag = self.coder.flag_bits
-        self.linear.site = self.site
-        linear_rows = self.linear.encode_images(self._window_of(noisy), bits - flag, noise_powers)
-        linear_bits = np.unpackbits(linear_rows, axis=1, count=bits - flag)
-        flagged = np.packbits(np.pad(linear_bits, ((0, 0), (flag, 0)), constant_values=1), axis=1)
 
-        def encode(noisy: Channels, linear: Channels, flagged: np.ndarray, known: np.ndarray) -> np.ndarray:
+        # The linear codec runs in the pool too: outside it, it would bound what many cores can gain.
+        def encode(noisy: Channels, known: np.ndarray) -> np.ndarray:
+            told = None if noise_powers is None else known
+            linear_rows = self.linear.encode_images(self._window_of(noisy), bits - flag, told)
+            linear = self.linear.decode_images(linear_rows, bits - flag)
+            linear_bits = np.unpackbits(linear_rows, axis=1, count=bits - flag)
+            flagged = np.packbits(np.pad(linear_bits, ((0, 0), (flag, 0)), constant_values=1), axis=1)
             fitted = self._fit(noisy, linear, bits, known)
             coded = self.coder.encode(fitted, bits)
             by_paths = self.coder.decode(coded.payloads, bits)
             wins = self._linear_wins(noisy, fitted, by_paths, coded.counts, linear, bits / 5)
             return np.where(wins[:, None], flagged, coded.payloads)
 
-        linear = self.linear.decode_images(linear_rows, bits - flag)
-        return map_rows(encode, noisy, linear, flagged, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
+        self.linear.site = self.site
+        return map_rows(encode, noisy, _or_unknown(noise_powers, len(noisy)), rows=2 * BATCH)
 
     def _is_linear(self, rows: np.ndarray) -> np.ndarray:
         flag = self.coder.flag_bits

@@ -108,3 +108,6 @@ class GeneratedSource(Source):
 
     def read(self, start: int, stop: int) -> Csi:
         return self.scenario.draw(self.stream, start, stop)
+
+    def read_all(self) -> Csi:
+        return self.read(0, self.users)

@@ -1,5 +1,6 @@
 """COST 2100 links as seen by a uniform linear array."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import hypot
@@ -69,17 +70,22 @@ class Cost2100:
         """Users `start` to `stop` of `stream`."""
         from ancinet.sources.cost2100 import links  # loads Numba
 
-        environment = self.environment
-        mixing = links.spread_mixing(environment)
+        mixing = links.spread_mixing(self.environment)
+        record = self.environment.as_record()
 
-        def draw_block(rng: np.random.Generator, count: int) -> Channels:
-            paths = np.empty((count * (links.MAX_REGIONS + 3) * environment.scatterers, 4))
-            ends = np.empty(count, np.int64)
-            links.draw_links(rng, environment, mixing, paths, ends)
-            azimuths, delays, real, imaginary = paths[: ends[-1]].T
-            return self.observe(azimuths, delays, real + 1j * imaginary, ends)
+        def draw_blocks(generators: Iterator[np.random.Generator], count: int) -> Channels:
+            room = np.empty((count * (links.MAX_REGIONS + 3) * self.environment.scatterers, 4))
+            blocks = []
+            ends = []
+            for generator in generators:
+                ends.append(np.empty(count, np.int64))
+                links.draw_links(generator, record, mixing, room, ends[-1])
+                blocks.append(room[: ends[-1][-1]].copy())
+            azimuths, delays, real, imaginary = np.concatenate(blocks).T
+            firsts = np.cumsum([0, *map(len, blocks[:-1])])
+            return self.observe(azimuths, delays, real + 1j * imaginary, (np.array(ends) + firsts[:, None]).ravel())
 
-        return Csi.of_images(stream.draw(draw_block, start, stop), self.link)
+        return Csi.of_images(stream.draw_together(draw_blocks, start, stop), self.link)
 
     def observe(self, azimuths: np.ndarray, delays: np.ndarray, gains: np.ndarray, ends: np.ndarray) -> Channels:
         """The channels of paths given in radians and seconds. Link i's paths stop before `ends[i]`."""

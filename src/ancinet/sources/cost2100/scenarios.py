@@ -1,7 +1,9 @@
 """The parameter sets of the three scenarios. Units are metres, seconds and radians."""
 
 from math import inf, log, log1p, radians, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 LogNormal = tuple[float, float]  # the median, and the standard deviation of the natural logarithm
 PER_DB = log(10) / 10
@@ -13,7 +15,7 @@ def _from_moments(mean: float, deviation: float) -> LogNormal:
 
 
 class Environment(NamedTuple):
-    """A scenario's statistics. A named tuple, because Numba takes those."""
+    """A scenario's statistics."""
 
     carrier: float
     base_station: tuple[float, float]
@@ -38,6 +40,11 @@ class Environment(NamedTuple):
     sight_radius: float = 0.0
     sight_factor_db: tuple[float, float] = (0.0, 0.0)
     bandwidth: float = 20e6
+
+    def as_record(self) -> Any:
+        """The same fields for a kernel. Numba would work out a tuple's type again at each call, holding the GIL."""
+        fields = [(name, np.asarray(value).dtype, np.shape(value)) for name, value in self._asdict().items()]
+        return np.array([tuple(self)], np.dtype(fields, align=True))[0]
 
 
 INDOOR = Environment(
