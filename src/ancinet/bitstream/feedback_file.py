@@ -15,6 +15,7 @@ from ancinet.bitstream.reports import LENGTH, MAX_BITS, Reports, payload_bytes, 
 from ancinet.core.atomic import PathLike, atomic_output
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import takes
+from ancinet.core.placement import on_host
 from ancinet.core.threads import spans
 from ancinet.csi.link import Link
 
@@ -56,7 +57,8 @@ def _header(first: Reports, users: int) -> bytes:
 def _body(reports: Reports) -> bytes:
     if reports.trimmed:
         return b"".join(reports.payloads)
-    return reports.rows.astype(reports.rows.dtype.newbyteorder("<")).tobytes()
+    rows = on_host(reports.rows)
+    return rows.astype(rows.dtype.newbyteorder("<")).tobytes()
 
 
 def write_feedback(path: PathLike, chunks: Iterable[Reports], users: int, force: bool = False) -> None:

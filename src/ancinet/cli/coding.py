@@ -21,6 +21,7 @@ def denoise(
     cnr: o.KnownCnr = None,
     like: o.Like = None,
     network: o.Network = None,
+    device: o.Device = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
@@ -30,7 +31,8 @@ def denoise(
     known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("denoising") as update:
         target = streaming.Output(output, force, like=like, on_progress=update)
-        streaming.denoise_file(ancinet.load(model, network), data, ReadOptions(**reading), target, known)
+        codec = ancinet.load(model, network, device=device)
+        streaming.denoise_file(codec, data, ReadOptions(**reading), target, known)
 
 
 @o.offers(ReadOptions)
@@ -43,6 +45,7 @@ def encode(
     cnr: o.KnownCnr = None,
     network: o.Network = None,
     combination: o.Combination = None,
+    device: o.Device = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
@@ -52,7 +55,7 @@ def encode(
     known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("encoding") as update:
         target = streaming.Output(output, force, on_progress=update)
-        codec = ancinet.load(model, network, combination=combination)
+        codec = ancinet.load(model, network, combination=combination, device=device)
         suitability = streaming.encode_file(codec, data, ReadOptions(**reading), bits, target, known)
     if suitability:
         print(suitability_line(suitability, codec.task), file=sys.stderr)
@@ -66,6 +69,7 @@ def decode(
     output: o.Output,
     like: o.Like = None,
     network: o.Network = None,
+    device: o.Device = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
@@ -74,7 +78,7 @@ def decode(
 
     with progress_bar("decoding") as update:
         target = streaming.Output(output, force, like=like, on_progress=update)
-        streaming.decode_file(ancinet.load(model, network), feedback, ReadOptions(**reading), target)
+        streaming.decode_file(ancinet.load(model, network, device=device), feedback, ReadOptions(**reading), target)
 
 
 @o.offers(ReadOptions)

@@ -38,6 +38,7 @@ def evaluate(
     plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
     network: o.Network = None,
     combination: o.Combination = None,
+    device: o.Device = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
@@ -69,6 +70,7 @@ def evaluate(
             full_band=full_band,
             network=network,
             combination=combination,
+            device=device,
             on_progress=update,
             **reading,
         )
@@ -114,6 +116,7 @@ def reproduce(
     test: Annotated[str | None, Option(help="Test channels; needed with a training file.")] = None,
     network: Annotated[str | None, Option(help="Add your own network, as module:Class, to the comparison.")] = None,
     seed: o.Seed = 0,
+    device: o.Device = None,
     force: Annotated[bool, Option("--force", help="Start again in a folder that other settings filled.")] = False,
     **reading: Any,
 ) -> None:
@@ -121,6 +124,6 @@ def reproduce(
     from ancinet.reproduction.run import reproduce
     from ancinet.reproduction.study import Settings
 
-    settings = Settings(budget, train, val, test, network, seed, ReadOptions(**reading))
+    settings = Settings(budget, train, val, test, network, seed, ReadOptions(**reading), device)
     with progress_bar("reproducing") as update:
         print(reproduce(output, settings, force, update))

@@ -12,6 +12,7 @@ import numpy as np
 from ancinet.bitstream.reports import MAX_BITS, Payload, Reports, payload_bytes, untrimmed
 from ancinet.codecs.options import NoOptions
 from ancinet.codecs.site import Site, Suitability
+from ancinet.core import placement
 from ancinet.core.archive import digest, write_archive
 from ancinet.core.arrays import Shape, Tensors, chunk_rows, collect, describe_shape
 from ancinet.core.atomic import PathLike
@@ -57,6 +58,7 @@ class Codec(ABC):
     default_bits: int | None = None  # None sends float codewords
     trims_payloads = False  # whether, without a budget, it sends only what is worth sending
     codeword_size: int | None = None
+    _device: Any = None  # where its networks run; None leaves the choice open
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape  # of the samples that it was made for
@@ -69,9 +71,22 @@ class Codec(ABC):
         """A codec that is trained on `pairs`, with its own `Options`."""
         raise AncinetError(f"{cls.name} needs no training: use it as a model's name")
 
+    def to(self, device: Any) -> Self:
+        """Choose where the codec runs. Only networks run on anything but the cpu."""
+        if device is not None and str(device) != "cpu":
+            raise AncinetError(f"only networks run on {device}, and {self.name} is not one: leave out --device")
+        return self
+
     @takes(ReadOptions)
     def encode(
-        self, noisy: Any, bits: int | None = None, *, noise_power: Any = None, cnr: Any = None, **reading: Any
+        self,
+        noisy: Any,
+        bits: int | None = None,
+        *,
+        noise_power: Any = None,
+        cnr: Any = None,
+        as_tensor: bool | None = None,
+        **reading: Any,
     ) -> Reports:
         """Compress `noisy` to float codewords, or to at most `bits` bits a report.
 
@@ -80,13 +95,20 @@ class Codec(ABC):
 
         noise_power: Of one entry, in the data's own units, where it is known: one value, or one a user.
         cnr: The same as a ratio in dB.
+        as_tensor: Whether float codewords come back as tensors. By default they do for a tensor on an accelerator.
         """
         if not self.uses_known_noise and (noise_power is not None or cnr is not None):
             raise AncinetError(f"a {self.name} encoder cannot use --noise-power or --cnr: leave them out")
-        csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
-        reports = self._encode_all(csi, bits)
-        if csi.link not in self.watched_links:
-            self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
+        reports = self.encode_on_device(noisy) if bits is None and not reading else None
+        if reports is None:
+            csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
+            reports = self._encode_all(csi, bits)
+            if csi.link not in self.watched_links:
+                self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
+        elif reports.link not in self.watched_links:
+            self._watch(self.take(noisy[:WATCHED_USERS]), reports[:WATCHED_USERS])
+        if reports.bits is None:
+            reports = replace(reports, rows=placement.handed_back(reports.rows, noisy, as_tensor, self._device))
         return replace(reports, is_plain=False) if isinstance(noisy, Csi) else reports
 
     @takes(ReadOptions)
@@ -97,12 +119,15 @@ class Codec(ABC):
         *,
         link: Link | None = None,
         like: Any = None,
+        as_tensor: bool | None = None,
         **reading: Any,
     ) -> Any:
         """Recover the reports in the sender's units: as a `Csi` if one was encoded, and otherwise as a plain array.
 
         Bare payloads need the `bits` that they had and, unless they were of single samples of the model's shape, their
         `link`. With `like`, an array or file that the options below describe, the result is arranged as that is.
+
+        as_tensor: Whether a tensor comes back. By default one does for codewords on an accelerator.
         """
         options = ReadOptions(**reading)
         for name in given(options) if like is None else ():
@@ -113,21 +138,34 @@ class Codec(ABC):
             raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
         elif link not in (None, feedback.link):
             raise AncinetError("this feedback was made on another link")
-        csi = self.recover(feedback)
-        if like is not None:
-            template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
-            return arranged_like(csi, template)
-        return csi.plain if feedback.is_plain else csi
+        result = self.decode_on_device(feedback) if like is None else None
+        if result is None:
+            csi = self.recover(feedback)
+            if like is not None:
+                template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
+                result = arranged_like(csi, template)
+            else:
+                result = csi.plain if feedback.is_plain else csi
+        return placement.handed_back(result, feedback.rows, as_tensor, self._device)
 
     @takes(ReadOptions)
-    def denoise(self, noisy: Any, *, noise_power: Any = None, cnr: Any = None, **reading: Any) -> Any:
+    def denoise(
+        self, noisy: Any, *, noise_power: Any = None, cnr: Any = None, as_tensor: bool | None = None, **reading: Any
+    ) -> Any:
         """Estimate the clean channels over the whole band, without compressing them. They come back as they came.
 
         noise_power: Of one entry, in the data's own units, where it is known: one value, or one a user.
         cnr: The same as a ratio in dB.
+        as_tensor: Whether a tensor comes back. By default one does for a tensor on an accelerator.
         """
         if not self.can_denoise:
             raise AncinetError(f"this {self.name} model has no denoiser: use encode and decode")
+        result = None if reading else self.denoise_on_device(noisy, noise_power, cnr)
+        if result is None:
+            result = self._denoise_on_host(noisy, noise_power, cnr, reading)
+        return placement.handed_back(result, noisy, as_tensor, self._device)
+
+    def _denoise_on_host(self, noisy: Any, noise_power: Any, cnr: Any, reading: dict[str, Any]) -> Any:
         csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
         denoised = _in_chunks(self.denoise_reports, csi, csi.link)
         _check_finite(denoised.stored)
@@ -232,6 +270,8 @@ class Codec(ABC):
 
     def checked(self, reports: Reports) -> Reports:
         """`reports` with their link, once they are known to be for this decoder."""
+        if placement.is_tensor(reports.rows):
+            reports = replace(reports, rows=placement.on_host(reports.rows))
         if reports.decoder != self.decoder_digest:
             raise AncinetError(
                 f"this feedback was made for another model: it names decoder {reports.decoder[:12]}, "
@@ -276,6 +316,18 @@ class Codec(ABC):
 
     def denoise_reports(self, noisy: Csi) -> Csi:
         raise NotImplementedError
+
+    def encode_on_device(self, noisy: Any) -> Reports | None:
+        """Float codewords, made where a tensor lies. None leaves the input to the host, which also names its faults."""
+        return None
+
+    def decode_on_device(self, reports: Reports) -> Any:
+        """As `encode_on_device`, for `decode`."""
+        return None
+
+    def denoise_on_device(self, noisy: Any, noise_power: Any, cnr: Any) -> Any:
+        """As `encode_on_device`, for `denoise`."""
+        return None
 
     @property
     def can_denoise(self) -> bool:

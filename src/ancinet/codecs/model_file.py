@@ -84,23 +84,25 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
 
 
 @takes()
-def load(model: Model, network: Any = None, *, array: Any = None, combination: int | None = None) -> Codec:
+def load(
+    model: Model, network: Any = None, *, array: Any = None, combination: int | None = None, device: Any = None
+) -> Codec:
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
     `array` (N1, N2, P) is the panel of plain arrays for etype2; another model refuses one that it was not made for.
-    `combination` fixes etype2's.
+    `combination` fixes etype2's. `device` is where a network runs: cpu, cuda, cuda:N or mps.
     """
     if not isinstance(model, Codec | str | os.PathLike):
         raise AncinetError(f"a model is a name, a path or a codec, not a {type(model).__name__}")
     if model == CODEBOOK:
-        return codec_class(CODEBOOK)(array=array, combination=combination)
+        return codec_class(CODEBOOK)(array=array, combination=combination).to(device)
     if combination is not None:
         raise AncinetError(f"--combination is a setting of {CODEBOOK} alone")
     codec = model if isinstance(model, Codec) else _from_file(model, network)
     if array is not None:
         codec.accept(Link(Panel.parse(array), codec.bare_link().band, 1, None, codec.task == "precoder"), "--array")
-    return codec
+    return codec if device is None else codec.to(device)
 
 
 def _from_file(model: PathLike, network: Any) -> Codec:

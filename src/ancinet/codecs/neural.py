@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
@@ -11,16 +12,21 @@ import torch
 from torch import nn
 
 from ancinet.backends.devices import choose_device
+from ancinet.backends.resident import Resident
 from ancinet.backends.runner import Runner
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
+from ancinet.bitstream.reports import Reports
+from ancinet.codecs import on_device
 from ancinet.codecs.base import Cost
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.registry import CUSTOM, NETWORKS
 from ancinet.codecs.vector import VectorCodec
+from ancinet.core import placement, tensor_ops
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, blame
+from ancinet.csi.noise import checked_noise_powers, shares_of_noisy
 from ancinet.networks.cost import count_multiply_adds, count_parameters
 from ancinet.networks.layers import Autoencoder, Foreign
 from ancinet.sources.pairs import Pairs
@@ -77,7 +83,6 @@ class NeuralCodec(VectorCodec):
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
         self._network = network.cpu().eval()
-        self._device: torch.device | None = None  # where the tuned copies run; None leaves the choice open
         self._derived: dict[str, Any] = {}  # from the network: its tuned copies, and the decoder's digest
         self._is_lent = False  # whether a caller has had the network, and so may edit it at any time
         self._checksum: int | None = None  # of the network that `_derived` belongs to
@@ -153,6 +158,49 @@ class NeuralCodec(VectorCodec):
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
         scales = scaling.peak_scales(noisy)
         return scaling.multiply(self._denoiser(scaling.divide(noisy, scales)), scales)
+
+    def _is_runnable(self, values: Any) -> bool:
+        """Whether `values` lie on an accelerator that this codec may use, and need no delay window."""
+        return placement.is_on_accelerator(values) and self._device in (None, values.device) and not self.site.aligns
+
+    def _are_own_samples(self, noisy: Any) -> bool:
+        return self._is_runnable(noisy) and placement.are_device_samples(noisy) and noisy.shape[1:] == self.shape
+
+    def _run_on_device(self, part: str, work: Callable[..., torch.Tensor], *inputs: Any, **settings: Any) -> Any:
+        """`work` with that `part` of the network, where `inputs` lie. It is None if the result is not finite."""
+        device = inputs[0].device
+
+        def build() -> Resident:
+            return Resident(getattr(self._network, part), self.shape, device, partial(work, **settings))
+
+        return self._current(f"{work.__name__} on {device} with {settings}", build)(*inputs)
+
+    def encode_on_device(self, noisy: Any) -> Reports | None:
+        if not self._are_own_samples(noisy):
+            return None
+        rows = self._run_on_device("handset", on_device.encode, noisy)
+        return None if rows is None else Reports(rows[:, None], self.decoder_digest, link=self.bare_link())
+
+    def decode_on_device(self, reports: Reports) -> Any:
+        rows: Any = reports.rows
+        if not (self._is_runnable(rows) and len(rows) and reports.is_plain):
+            return None
+        has_own_form = rows.dtype == torch.float32 and rows.shape[1:] == (1, self.codeword_size + 1)
+        is_own = (reports.decoder, reports.link, reports.bits) == (self.decoder_digest, self.bare_link(), None)
+        return self._run_on_device("decoder", on_device.decode, rows[:, 0]) if has_own_form and is_own else None
+
+    def denoise_on_device(self, noisy: Any, noise_power: Any, cnr: Any) -> Any:
+        if not self._are_own_samples(noisy) or (noise_power is not None and cnr is not None):
+            return None
+        if cnr is not None:
+            shares = tensor_ops.from_host(shares_of_noisy(cnr, len(noisy)).astype(np.float32), noisy.device)
+            return self._run_on_device("denoiser", on_device.denoise_by_share, noisy, shares)
+        if noise_power is not None:
+            powers = checked_noise_powers(noise_power, len(noisy))[:, 0]
+            deviations = tensor_ops.from_host(np.sqrt(powers).astype(np.float32), noisy.device)
+            return self._run_on_device("denoiser", on_device.denoise_by_deviation, noisy, deviations)
+        own_floors = self.site.own_floors if self.has_white_noise else None
+        return self._run_on_device("denoiser", on_device.denoise_blindly, noisy, own_floors=own_floors)
 
     def costs(self) -> tuple[Cost, Cost]:
         def cost(half: nn.Module, input_shape: tuple[int, ...]) -> Cost:

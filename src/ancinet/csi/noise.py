@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ancinet.core import placement
 from ancinet.core.arrays import Channels, Shape
 from ancinet.core.errors import AncinetError, blame, choose
 from ancinet.core.streams import Purpose, Stream
@@ -71,20 +72,37 @@ def _noise_shares(cnr_db: Any, users: int) -> np.ndarray:
     """Each user's noise energy over its channel's."""
     problem = f"the CNR must be a number of dB from {MIN_CNR_DB:g} to inf, or one for each sample"
     with blame(problem):
-        cnrs = np.asarray(cnr_db, np.float64)
+        cnrs = np.asarray(placement.on_host(cnr_db), np.float64)
     if cnrs.shape not in ((), (users,)) or not np.all(cnrs >= MIN_CNR_DB):
         raise AncinetError(problem)
     return np.broadcast_to(10 ** (-cnrs / 10), users)
 
 
-def add_noise(channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int | None = None) -> Any:
+def add_noise(
+    channels: Any, cnr_db: Any, *, kind: str = "gaussian", seed: int | None = None, as_tensor: bool | None = None
+) -> Any:
     """Return noisy estimates of `channels`: a `Csi`, or complex [sample, delay, angle].
 
     Noise is scaled to each report's own power, so every one sits at `cnr_db` whatever its path loss. `kind` is
     gaussian, laplacian, impulsive or multiplicative (an error in each antenna's gain and phase).
+    `as_tensor` says whether a tensor comes back; by default one does for a tensor on an accelerator.
     """
-    noisy = corrupt(as_csi(channels), cnr_db, kind, Stream.of(seed, Purpose.NOISE))
-    return noisy if isinstance(channels, Csi) else noisy.plain
+    stream = Stream.of(seed, Purpose.NOISE)
+    noisy = _corrupt_on_device(channels, cnr_db, kind, stream) if placement.are_device_samples(channels) else None
+    if noisy is None:  # the host also names what is wrong with a tensor
+        csi = corrupt(as_csi(channels), cnr_db, kind, stream)
+        noisy = csi if isinstance(channels, Csi) else csi.plain
+    return placement.handed_back(noisy, channels, as_tensor)
+
+
+def _corrupt_on_device(clean: Any, cnr_db: Any, kind: str, stream: Stream) -> Any:
+    from ancinet.csi.tensor_noise import with_noise
+
+    draw_kind = choose(NOISE_KINDS, kind, "kind of noise")
+    samples, rows, columns = clean.shape
+    shares = _noise_shares(cnr_db, samples)
+    noise = stream.draw(lambda rng, count: draw_kind(rng, count, (rows, columns)), 0, samples)
+    return with_noise(clean, noise, shares, kind == "multiplicative")
 
 
 def with_known_noise(noisy: Csi, noise_power: Any, cnr_db: Any) -> Csi:
@@ -94,14 +112,25 @@ def with_known_noise(noisy: Csi, noise_power: Any, cnr_db: Any) -> Csi:
     if noise_power is not None and cnr_db is not None:
         raise AncinetError("pass --noise-power or --cnr, not both")
     if cnr_db is not None:
-        shares = _noise_shares(cnr_db, len(noisy))[:, None]
-        powers = noisy.energies() / noisy.link.live_entries * shares / (1 + shares)
+        powers = noisy.energies() / noisy.link.live_entries * shares_of_noisy(cnr_db, len(noisy))[:, None]
     else:
-        problem = "the noise power must be a number from 0 up, or one for each sample"
-        with blame(problem):
-            powers = np.broadcast_to(np.asarray(noise_power, np.float64).T, (noisy.steps, len(noisy))).T
-        if not np.all((powers >= 0) & np.isfinite(powers)):
-            raise AncinetError(problem)
+        powers = checked_noise_powers(noise_power, len(noisy), noisy.steps)
     told = noisy.holding(noisy.stored)
     told.noise_powers = powers
     return told
+
+
+def shares_of_noisy(cnr_db: Any, users: int) -> np.ndarray:
+    """The share [user] of a noisy report's energy that is noise."""
+    shares = _noise_shares(cnr_db, users)
+    return shares / (1 + shares)
+
+
+def checked_noise_powers(noise_power: Any, users: int, steps: int = 1) -> np.ndarray:
+    """The user's one value, or one a user, as float64 [user, time]."""
+    problem = "the noise power must be a number from 0 up, or one for each sample"
+    with blame(problem):
+        powers = np.broadcast_to(np.asarray(placement.on_host(noise_power), np.float64).T, (steps, users)).T
+    if not np.all((powers >= 0) & np.isfinite(powers)):
+        raise AncinetError(problem)
+    return powers

@@ -2,6 +2,8 @@
 
 White noise lays an even floor under the whole image, and the channel stands out of it. A floor that slopes may be the
 channel's own tail, and an image from which nothing stands out may be all channel: then nothing tells, and it is 0.
+
+What takes an `Array` also takes tensors that are scaled to a peak near 1, and reads nothing back from their device.
 """
 
 import math
@@ -10,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, chunk_rows, energies
-from ancinet.core.threads import map_rows
+from ancinet.core.arrays import Channels, energies
+from ancinet.core.placement import Array, ops_for
 
 MOST_GROUPS = 8  # of neighbouring rows or columns, whose levels are compared
 FEWEST_GROUPS = 4
@@ -44,8 +46,8 @@ NO_FLOORS = OwnFloors()
 
 
 def evident_noise_power(
-    noisy: Channels, residual: Channels | None = None, own: OwnFloors = NO_FLOORS, is_recognised: Any = False
-) -> np.ndarray:
+    noisy: Array, residual: Array | None = None, own: OwnFloors = NO_FLOORS, is_recognised: Any = False
+) -> Array:
     """The power [sample] of the noise in an entry of `noisy` [sample, delay, angle], or 0 where nothing tells.
 
     `residual` is what a model's estimate leaves of `noisy`. Its floor shows where the channel itself would hide it.
@@ -57,16 +59,17 @@ def evident_noise_power(
         residual_levels, are_even = _in_cache(_floor, residual).T
         # A remainder that is stronger than the quietest part of the input is the model's own error.
         is_noise = (are_even > 0) & (residual_levels < CEILING_MARGIN * levels)
-        floors = np.where(is_noise, beyond_own_floor(noisy, residual_levels, own.residual), floors)
+        floors = ops_for(noisy).where(is_noise, beyond_own_floor(noisy, residual_levels, own.residual), floors)
     return ESTIMATE_MARGIN * floors * (stands_out(noisy) | is_recognised)
 
 
-def beyond_own_floor(noisy: Channels, floors: np.ndarray, share: float) -> np.ndarray:
+def beyond_own_floor(noisy: Array, floors: Array, share: float) -> Array:
     """`floors` [sample], less that `share` of the channel's power."""
     if not share:
         return floors
-    channel_powers = energies(noisy) / (noisy.shape[1] * noisy.shape[2]) - floors
-    return np.maximum(floors - share * np.maximum(channel_powers, 0), 0)
+    ops = ops_for(noisy)
+    channel_powers = ops.energies(noisy) / (noisy.shape[1] * noisy.shape[2]) - floors
+    return ops.maximum(floors - share * ops.maximum(channel_powers, 0), 0)
 
 
 def mistaken_share(clean: Channels, residual: Channels | None = None) -> float:
@@ -78,113 +81,118 @@ def mistaken_share(clean: Channels, residual: Channels | None = None) -> float:
     return share / (1 - share)
 
 
-def stands_out(images: Channels) -> np.ndarray:
+def stands_out(images: Array) -> Array:
     """Whether each image [sample, delay, angle] is surely not white."""
     return _in_cache(_stands_out, images)
 
 
-def _stands_out(images: Channels) -> np.ndarray:
+def _stands_out(images: Array) -> Array:
+    ops = ops_for(images)
     _, rows, columns = images.shape
-    mean_magnitudes = np.sqrt(energies(images) / (rows * columns)).astype(np.float32)[:, None, None]
-    powers = np.square(np.abs(images) / np.where(mean_magnitudes > 0, mean_magnitudes, 1))
-    strongest = (
-        (1, powers.max(axis=(1, 2))),
-        (columns, (powers @ np.ones(columns, np.float32)).max(axis=1) / columns),
-        (rows, (np.ones(rows, np.float32) @ powers).max(axis=1) / rows),
-    )
-    return np.any([is_surprising(ratios, entries, rows * columns / entries) for entries, ratios in strongest], axis=0)
+    mean_magnitudes = ops.single(ops.sqrt(ops.energies(images) / (rows * columns)))[:, None, None]
+    powers = (abs(images) / ops.where(mean_magnitudes > 0, mean_magnitudes, 1)) ** 2
+    by_row, by_column = ops.line_means(powers)
+    has_strong_entry = is_surprising(ops.largest(powers), 1, rows * columns)
+    has_strong_row = is_surprising(ops.largest(by_row), columns, rows)
+    has_strong_column = is_surprising(ops.largest(by_column), rows, columns)
+    return has_strong_entry | has_strong_row | has_strong_column
 
 
-def is_surprising(ratios: np.ndarray, entries: int, places: float = 1) -> np.ndarray:
+def is_surprising(ratios: Array, entries: int, places: float = 1) -> Array:
     """Whether white noise could hardly give `entries` entries `ratios` times its power, in any of so many `places`."""
-    excess = np.maximum(ratios, 1)
-    return entries * (excess - 1 - np.log(excess)) > SURPRISE + math.log(places)  # Chernoff's bound
+    ops = ops_for(ratios)
+    excess = ops.maximum(ratios, 1)
+    return entries * (excess - 1 - ops.log(excess)) > SURPRISE + math.log(places)  # Chernoff's bound
 
 
-def _in_cache(function: Callable[[Channels], np.ndarray], images: Channels) -> np.ndarray:
-    return map_rows(function, images, rows=chunk_rows(images.shape[1:]) // 32 + 1)
+def _in_cache(function: Callable[..., Array], images: Array, *others: Array) -> Array:
+    return ops_for(images).in_cache(function, images, *others)
 
 
-def _detail(images: Channels) -> np.ndarray:
+def _detail(images: Array) -> Array:
     """Magnitudes after second differences, which cancel the sidelobes of off-grid paths and leave noise as strong."""
     gain = 1.0
     for axis in (1, 2):
         if images.shape[axis] >= 8:
-            images = np.diff(images, 2, axis)
+            images = ops_for(images).diff(images, 2, axis)
             gain *= 6
-    return np.abs(images) * np.float32(gain**-0.5)
+    return abs(images) * gain**-0.5
 
 
-def _median_power(magnitudes: np.ndarray) -> np.ndarray:
+def _median_power(magnitudes: Array) -> Array:
+    ops = ops_for(magnitudes)
     flat = magnitudes.reshape(len(magnitudes), magnitudes.shape[1] * magnitudes.shape[2])
-    middle = flat.shape[1] // 2
-    return np.partition(flat, middle)[:, middle].astype(np.float64) ** 2 / math.log(2)
+    return ops.widened(ops.upper_median(flat)) ** 2 / math.log(2)
 
 
-def _floor(images: Channels) -> np.ndarray:
+def _floor(images: Array) -> Array:
     """[sample, 2]: the power of the floor, and whether it is even along both axes."""
-    magnitudes = np.abs(images)
+    ops = ops_for(images)
+    magnitudes = abs(images)
     powers = _median_power(magnitudes)
     detail = _detail(images)
     detail_powers = _median_power(detail)
     # Differences blur the test, so they are used only where they have cancelled sidelobes.
     has_sidelobes = detail_powers < SIDELOBE_SHARE * powers
-    floors = np.empty((len(images), 2))
-    floors[~has_sidelobes] = _ceiling(magnitudes[~has_sidelobes], LOG_VARIANCE)
-    floors[has_sidelobes] = _ceiling(detail[has_sidelobes], DETAIL_LOG_VARIANCE)
-    floors[:, 0] = np.minimum(floors[:, 0], np.minimum(powers, detail_powers))
+    floors = ops.by_case(
+        has_sidelobes,
+        lambda samples: _ceiling(detail[samples], DETAIL_LOG_VARIANCE),
+        lambda samples: _ceiling(magnitudes[samples], LOG_VARIANCE),
+    )
+    floors[:, 0] = ops.minimum(floors[:, 0], ops.minimum(powers, detail_powers))
     return floors
 
 
-def _ceiling(magnitudes: np.ndarray, log_variance: float) -> np.ndarray:
+def _ceiling(magnitudes: Array, log_variance: float) -> Array:
     """[sample, 2]: the most power that a floor under the quietest rows and columns has, and whether it is even."""
-    levels = 2 * np.log(magnitudes + np.float32(1e-37))  # logarithms, so that a few peaks count for little
+    ops = ops_for(magnitudes)
+    levels = 2 * ops.log(magnitudes + 1e-37)  # logarithms, so that a few peaks count for little
     _, rows, columns = levels.shape
-    ceilings = levels.max(axis=(1, 2), initial=-np.inf).astype(np.float64)
-    is_even = np.ones(len(levels), bool)
-    for by_line in levels @ np.full(columns, 1 / columns, np.float32), np.full(rows, 1 / rows, np.float32) @ levels:
+    ceilings = ops.widened(ops.largest(levels))
+    is_even = ops.ones_like(ceilings, dtype=bool)
+    for by_line in ops.line_means(levels):
         lines = by_line.shape[1]
         groups = min(lines, MOST_GROUPS)
         if groups < FEWEST_GROUPS:
             continue
         edges = np.arange(groups + 1) * lines // groups
-        ranked = np.sort(np.add.reduceat(by_line, edges[:-1], axis=1) / np.diff(edges))
+        ranked = ops.sort(ops.group_means(by_line, edges))
         quiet = ranked[:, : groups // 4].mean(axis=1)
         deviation = math.sqrt(log_variance * groups / (rows * columns))
         is_even &= ranked[:, (groups - 1) // 2] - quiet < max(SLOPE_DEVIATIONS * deviation, LEAST_SLOPE)
-        ceilings = np.minimum(ceilings, quiet + np.euler_gamma + QUIET_DEVIATIONS * deviation)
-    return np.column_stack([np.exp(ceilings), is_even])
+        ceilings = ops.minimum(ceilings, quiet + np.euler_gamma + QUIET_DEVIATIONS * deviation)
+    return ops.column_stack([ops.exp(ceilings), is_even])
 
 
-def beyond_noise(residual: Channels, noise_powers: np.ndarray) -> Channels:
+def beyond_noise(residual: Array, noise_powers: Array) -> Array:
     """The part of `residual` [sample, delay, angle] that is too strong to be noise of `noise_powers` [sample].
 
     A model's estimate plus this is never much worse than its input, however little the model suits the channel.
     """
-    return map_rows(_beyond_noise, residual, noise_powers, rows=chunk_rows(residual.shape[1:]) // 32 + 1)
+    return _in_cache(_beyond_noise, residual, noise_powers)
 
 
-def _beyond_noise(residual: Channels, noise_powers: np.ndarray) -> Channels:
-    deviations = np.sqrt(noise_powers).astype(np.float32)[:, None, None]
-    powers = np.square(np.minimum(np.abs(residual) / np.where(deviations > 0, deviations, np.inf), 1e4))
+def _beyond_noise(residual: Array, noise_powers: Array) -> Array:
+    ops = ops_for(residual)
+    deviations = ops.single(ops.sqrt(noise_powers))[:, None, None]
+    powers = ops.minimum(abs(residual) / ops.where(deviations > 0, deviations, math.inf), 1e4) ** 2
     # Each mean is compared with about the most that noise alone reaches. Above that, the gain is nearly Wiener's.
     gains = _gains(powers, 10.0)
     for side in POOLED:
         pooled, count = _pooled(powers, side)
-        gains = np.maximum(gains, _gains(pooled, 1 + 3.8 / math.sqrt(count)))
-    return residual * np.where(deviations > 0, gains, 1).astype(np.float32)
+        gains = ops.maximum(gains, _gains(pooled, 1 + 3.8 / math.sqrt(count)))
+    return residual * ops.single(ops.where(deviations > 0, gains, 1))
 
 
-def _gains(powers: np.ndarray, threshold: float) -> np.ndarray:
-    excess = np.maximum(powers, threshold)
-    return np.minimum(1 - 1 / excess, 2 * (1 - threshold / excess))
+def _gains(powers: Array, threshold: float) -> Array:
+    ops = ops_for(powers)
+    excess = ops.maximum(powers, threshold)
+    return ops.minimum(1 - 1 / excess, 2 * (1 - threshold / excess))
 
 
-def _pooled(powers: np.ndarray, side: int) -> tuple[np.ndarray, int]:
+def _pooled(powers: Array, side: int) -> tuple[Array, int]:
     """Means over about `side` × `side` entries around each, and how many that is. Both axes wrap around."""
-    from scipy.ndimage import uniform_filter
-
     _, rows, columns = powers.shape
     height = min(rows, max(side, side**2 // columns))
     width = min(columns, max(side, side**2 // rows))
-    return uniform_filter(powers, (1, height, width), mode="wrap"), height * width
+    return ops_for(powers).wrapped_means(powers, height, width), height * width

@@ -1,5 +1,6 @@
 """Score several models over CNRs and budgets, all on the same noisy reports."""
 
+import copy
 import logging
 import os
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ import numpy as np
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import CODEBOOK, load
+from ancinet.codecs.registry import is_network
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import takes
 from ancinet.core.streams import Purpose, Stream
@@ -53,6 +55,7 @@ def evaluate(
     full_band: Any = None,
     network: Any = None,
     combination: int | None = None,
+    device: Any = None,
     on_progress: Callable[[float], None] | None = None,
     **reading: Any,
 ) -> list[Score]:
@@ -74,10 +77,11 @@ def evaluate(
     full_band: A file with the CsiNet papers' HF_all, to score ρ as they do.
     network: Your own network's class, for a model that was trained on it.
     combination: Fix etype2's parameter combination.
+    device: Where the networks run: cpu, cuda, cuda:N or mps. By default a CUDA GPU, if there is one.
     on_progress: Is told the share that is done.
     """
     options = ReadOptions(**reading)
-    codecs = _load_all(models, network, combination)
+    codecs = _on_device(_load_all(models, network, combination), device)
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and (cnr is not None or noise != "gaussian"):
@@ -198,6 +202,16 @@ def _load_all(models: Any, network: Any, combination: int | None) -> dict[str, C
         label: load(model, network, combination=combination if model == CODEBOOK else None)
         for label, model in labelled.items()
     }
+
+
+def _on_device(codecs: dict[str, Codec], device: Any) -> dict[str, Codec]:
+    if device is None:
+        return codecs
+    # Copies, so that a caller's own codec stays where it was.
+    networks = {label: copy.copy(codec).to(device) for label, codec in codecs.items() if is_network(codec.name)}
+    if not networks and str(device) != "cpu":
+        raise AncinetError(f"only networks run on {device}, and none is named: leave out --device")
+    return codecs | networks
 
 
 def _labelled(models: Any) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ancinet.backends.runner import best_device
+from ancinet.backends.devices import choose_device
 from ancinet.codecs.neural import network_class
 from ancinet.core.arrays import describe_shape
 from ancinet.core.atomic import PathLike, output_folder, write_bytes
@@ -68,7 +68,8 @@ def _distinct_entries(planned: list[Experiment]) -> list[Entry]:
 
 
 def _check_inputs(settings: Settings) -> None:
-    """Find a bad test file or class now, not after an hour of training."""
+    """Find a bad test file, class or device now, not after an hour of training."""
+    choose_device(settings.device)
     names = filter(None, (settings.train, settings.val, settings.test))
     shapes = {name: open_source(name, settings.reading, Stream.of(0), 1).link.shape for name in names}
     if len(set(shapes.values())) > 1:
@@ -160,7 +161,7 @@ def _provenance(study: Study, entries: list[Entry]) -> str:
 def _settings_table(study: Study) -> Table:
     rows = [[name, Path(str(value)).name] for name, value in study.settings.as_dict().items() if value is not None]
     rows.append(["test samples", f"up to {study.budget.test_samples}"])
-    rows.append(["device", f"{best_device().type}, {thread_count()} threads"])
+    rows.append(["device", f"{choose_device(study.settings.device).type}, {thread_count()} threads"])
     rows.append(["python", platform.python_version()])
     for package in "ancinet", "torch", "numpy", "numba":
         rows.append([package, version(package)])

@@ -7,6 +7,7 @@ from typing import Any
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
+from ancinet.codecs.registry import is_network
 from ancinet.core.errors import AncinetError, choose
 from ancinet.core.options import given
 from ancinet.evaluation.scores import Score
@@ -50,6 +51,7 @@ class Settings:
     network: str | None = None
     seed: int = 0
     reading: ReadOptions = field(default_factory=ReadOptions)
+    device: str | None = None  # of the networks
 
     def __post_init__(self) -> None:
         choose(BUDGETS, self.budget, "budget")
@@ -57,8 +59,9 @@ class Settings:
             raise AncinetError("with a training file, name a test file too: --test")
 
     def as_dict(self) -> dict[str, Any]:
-        """By the names of the command's options."""
+        """By the names of the command's options. The device is left out, so that a run may resume on another."""
         own = asdict(self)
+        del own["device"]
         reading = own.pop("reading")
         return own | {name: reading.pop(name) for name in ("key", "axes", "delay_rows")} | given(ReadOptions(**reading))
 
@@ -120,6 +123,8 @@ class Study:
             del options["cnr"]  # it learns nothing of the noise
         if entry.codec in ("klt", "topk", "paths"):
             return options | given(settings.reading) | {"samples": self.budget.fit_samples}
+        if settings.device is not None:
+            options["device"] = settings.device
         if entry.codec == "custom":
             options |= {"codec": None, "network": settings.network}
         return options | self._duration(entry) | given(settings.reading) | entry.options
@@ -147,7 +152,8 @@ class Study:
                 on_progress=lambda progress: self.on_training(entry, progress),
                 **self.options(entry),
             )
-        return load(path, self.settings.network)
+        device = self.settings.device if is_network(entry.codec) else None
+        return load(path, self.settings.network, device=device)
 
     def score(self, entries: list[Entry], **options: Any) -> list[Score]:
         """Score the entries on the test data. `options` are those of `evaluate`."""
