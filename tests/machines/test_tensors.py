@@ -49,14 +49,15 @@ def test_coding_scores_as_on_the_host(codec, put, clean, noisy, units):
 
 
 @pytest.mark.parametrize("known", [{}, {"cnr": 30}, {"noise_power": 1e-7}])
-@pytest.mark.parametrize("cnr", [0, 30])
-def test_denoising_scores_as_on_the_host(codec, put, clean, cnr, known):
-    noisy = ancinet.add_noise(clean[:FEW], cnr, seed=1)
+@pytest.mark.parametrize(("cnr", "samples"), [(0, FEW), (30, 64)])  # at 30 dB, rounding shows in a few samples' mean
+def test_denoising_scores_as_on_the_host(codec, put, clean, cnr, samples, known):
+    clean = clean[:samples]
+    noisy = ancinet.add_noise(clean, cnr, seed=1)
     noisy[0] = 0
     denoised = codec.denoise(put(noisy), **known)
     assert torch.is_tensor(denoised) and not denoised[0].any()
-    expected = ancinet.nmse_db(codec.denoise(noisy, **known)[1:], clean[1:FEW])
-    assert ancinet.nmse_db(denoised[1:], clean[1:FEW]) == pytest.approx(expected, abs=0.02)
+    expected = ancinet.nmse_db(codec.denoise(noisy, **known)[1:], clean[1:])
+    assert ancinet.nmse_db(denoised[1:], clean[1:]) == pytest.approx(expected, abs=0.02)
 
 
 def test_a_white_channel_is_not_taken_for_noise(codec, put):
