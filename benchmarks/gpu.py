@@ -75,7 +75,7 @@ def main():
 
     from gpu_training import training
 
-    training(1 if device.type == "cpu" else 5)
+    training(0.2 if device.type == "cpu" else 3)  # seconds for each case
 
 
 if __name__ == "__main__":
