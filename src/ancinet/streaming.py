@@ -127,14 +127,14 @@ def _open_for(codec: Codec, data: Any, options: ReadOptions, output: Output) -> 
     return source, like
 
 
-def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output, known: dict[str, float | None]) -> None:
+def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output, known: dict[str, Any]) -> None:
     """`known` is the user's `noise_power` or `cnr`."""
     source, like = _open_for(codec, data, options, output)
     output.write_as(source, (codec.denoise(chunk, **known) for chunk in source.chunks()), like)
 
 
 def encode_file(
-    codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output, known: dict[str, float | None]
+    codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output, known: dict[str, Any]
 ) -> Suitability | None:
     """Write the feedback. Return what the handset sees of its own reconstruction, on users from all through."""
     source, _ = _open_for(codec, data, options, output)

@@ -31,6 +31,12 @@ def test_golden_feedback_of_version_2_decodes_as_it_did(feedback):
     assert ancinet.nmse_db(recovered, np.load(GOLDEN / "v2/recovered.npz")[feedback]) < -60
 
 
+@pytest.mark.parametrize("name", sorted(path.stem for path in (GOLDEN / "shipped").glob("*.csi")))
+def test_feedback_of_the_first_shipped_models_decodes_under_their_names(name):
+    recovered = ancinet.load(name).decode(ancinet.load_feedback(GOLDEN / "shipped" / f"{name}.csi"))
+    assert ancinet.nmse_db(recovered, np.load(GOLDEN / "shipped/recovered.npz")[name]) < -60
+
+
 @pytest.mark.parametrize("folder", [GOLDEN, GOLDEN / "v2"], ids=["version 1", "version 2"])
 def test_a_golden_checkpoint_resumes(folder, run):
     Path("m.safetensors.checkpoint").write_bytes((folder / "csinet.checkpoint").read_bytes())

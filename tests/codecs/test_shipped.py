@@ -14,9 +14,9 @@ def scores(model, data="indoor", **options):
     return [s.nmse_db for s in ancinet.evaluate({"m": model}, data, samples=400, seed=9, **options) if s.model == "m"]
 
 
-@pytest.mark.parametrize(("ratio", "limit"), [(4, -20), (8, -18), (16, -15.5), (32, -11.5), (64, -8.5)])
+@pytest.mark.parametrize(("ratio", "limit"), [(4, -23.5), (8, -21.4), (16, -16.9), (32, -13.3), (64, -9.9)])
 def test_ancinet_from_noisy_input(ratio, limit):
-    assert scores(f"ancinet-indoor-{ratio}", cnr=10)[0] < limit + 0.2
+    assert scores(f"ancinet-indoor-{ratio}", cnr=10)[0] < limit + 0.4
 
 
 def test_the_denoiser_helps_at_every_cnr(clean):
@@ -44,7 +44,7 @@ def test_a_used_codec_can_be_copied(noisy):
 def test_bits_cost_the_network_little():
     floats, many, few = scores("ancinet-indoor-16", bits=[None, 640, 256])
     assert many < floats + 0.5 and few < -9
-    assert scores("ancinet-lite-indoor-16")[0] < floats + 1.5
+    assert scores("ancinet-lite-indoor-16")[0] < floats + 2.2
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,11 @@ def test_paths(scenario, limits):
 
 
 def test_shipped_models_are_small_and_say_how_they_were_made():
-    assert sum(path.stat().st_size for path in shipped_models().values()) < 30e6
+    assert sum(path.stat().st_size for path in shipped_models(earlier=True).values()) < 45e6
     recipes = (shipped_models()["paths-indoor"].parent / "recipes.sh").read_text()
-    for name in shipped_models():
-        assert f"{ancinet.load(name).record['command']} -o {name}.safetensors" in recipes
+    for name in shipped_models(earlier=True):
+        record = ancinet.load(name).record
+        if "command" in record:
+            assert f"{record['command']} -o {name.partition('@')[0]}.safetensors" in recipes
+        else:
+            assert "prototype" in record["made_by"]

@@ -115,7 +115,9 @@ class PayloadCoder:
     def _scale_code(self, scale: float) -> int:
         if scale == 0:
             return 0
-        octaves = max(math.log2(scale) - LOWEST_OCTAVE, 0)
+        octaves = math.log2(scale) - LOWEST_OCTAVE
+        if not 1 <= octaves <= SCALE_OCTAVES - 1:
+            raise ValueError(f"a payload cannot carry a scale of {scale:.0e}: change the data's units")
         return round(octaves * 2**self.scale_bits / SCALE_OCTAVES)
 
     def _scale(self, code: int) -> float:
