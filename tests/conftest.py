@@ -24,6 +24,11 @@ import ancinet  # noqa: E402
 from ancinet.cli.main import main  # noqa: E402
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no CUDA GPU")
+
+
 @pytest.fixture
 def reference():
     """The path of a reference file; skips the test where there is none."""

@@ -1,6 +1,5 @@
 """Run a network on many samples, in batches that stay in cache, on every core or on the GPU."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import nn
 
 from ancinet.backends.cpu.convert import uses_kernels, with_frozen_kernels
+from ancinet.backends.devices import choose_device, device_memory
 from ancinet.backends.folding import folded
 from ancinet.core.threads import map_rows
 
@@ -19,9 +19,7 @@ GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 def best_device() -> torch.device:
     """This process's GPU if there is one, and otherwise the processor."""
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
+    return choose_device(None)
 
 
 def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
@@ -56,9 +54,10 @@ def to_channels(planes: torch.Tensor) -> np.ndarray:
 class Runner:
     """A frozen copy of a module, from arrays to arrays. Planes come and go as complex channels."""
 
-    def __init__(self, module: nn.Module, shape: tuple[int, int]) -> None:
-        self.device = best_device()
-        self.module = for_inference(module, self.device, uses_kernels(self.device, shape))
+    def __init__(self, module: nn.Module, shape: tuple[int, int], device: str | torch.device | None = None) -> None:
+        self.device = choose_device(device)
+        with device_memory():
+            self.module = for_inference(module, self.device, uses_kernels(self.device, shape))
         # Where every layer has a kernel, leaving PyTorch out saves a quarter of one sample's time.
         layers: list[Any] = [getattr(layer, "on_array", None) for layer in self.module.children()]
         self.on_arrays = layers if all(layers) else []
@@ -82,7 +81,7 @@ class Runner:
         return values.view(np.complex64)[..., 0] if values.ndim == 4 else values
 
     def _with_torch(self, inputs: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
+        with torch.inference_mode(), device_memory():
             tensor = to_planes(inputs) if inputs.dtype.kind == "c" else torch.tensor(inputs)
             outputs = self.module(tensor.to(self.device))
             return to_channels(outputs) if outputs.ndim == 4 else outputs.numpy(force=True)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ancinet.backends.devices import choose_device
 from ancinet.backends.runner import Runner
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
@@ -76,6 +77,7 @@ class NeuralCodec(VectorCodec):
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
         self._network = network.cpu().eval()
+        self._device: torch.device | None = None  # where the tuned copies run; None leaves the choice open
         self._derived: dict[str, Any] = {}  # from the network: its tuned copies, and the decoder's digest
         self._is_lent = False  # whether a caller has had the network, and so may edit it at any time
         self._checksum: int | None = None  # of the network that `_derived` belongs to
@@ -90,6 +92,12 @@ class NeuralCodec(VectorCodec):
     def __getstate__(self) -> dict[str, Any]:
         """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
         return vars(self) | {"_derived": {}}
+
+    def to(self, device: str | torch.device | None) -> Self:
+        """Run on cpu, cuda, cuda:N or mps from here on; None is a GPU if there is one. `network` stays on the host."""
+        self._device = None if device is None else choose_device(device)
+        self._derived = {}
+        return self
 
     @property
     def network(self) -> Autoencoder:
@@ -112,15 +120,17 @@ class NeuralCodec(VectorCodec):
 
     @property
     def _handset(self) -> Runner:
-        return self._current("handset", lambda: Runner(self._network.handset, self.shape))
+        return self._current("handset", lambda: Runner(self._network.handset, self.shape, self._device))
 
     @property
     def _decoder(self) -> Runner:
-        return self._current("decoder", lambda: Runner(self._network.decoder, self.shape))
+        return self._current("decoder", lambda: Runner(self._network.decoder, self.shape, self._device))
 
     @property
     def _denoiser(self) -> Runner:
-        return self._current("denoiser", lambda: Runner(self._network.denoiser or nn.Identity(), self.shape))
+        return self._current(
+            "denoiser", lambda: Runner(self._network.denoiser or nn.Identity(), self.shape, self._device)
+        )
 
     @property
     def decoder_digest(self) -> str:
