@@ -49,6 +49,8 @@ class NeuralOptions(RatioOptions):
     epochs: Annotated[float | None, "The budget of each stage; a scenario's is 100,000 samples."] = None
     recipe: Annotated[Any, "fast, or paper."] = "fast"
     learning_rate: Annotated[float | None, "Adam's rate; the others move in proportion."] = None
+    batch: Annotated[int | None, "Samples a step, over all processes. [default: 32, or up to 256 on a GPU]"] = None
+    device: Annotated[Any, "cpu, cuda, cuda:N or mps. [default: a CUDA GPU if there is one]"] = None
     end_to_end: Annotated[bool, "Train all modules in one stage."] = False
     denoiser_only: Annotated[bool, "Spend the whole budget on the denoiser."] = False
     denoiser: Annotated[Any, "Reuse this model's denoiser, frozen."] = None

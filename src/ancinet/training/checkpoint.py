@@ -36,7 +36,7 @@ def load_checkpoint(run: Run) -> tuple[RunState, dict[str, Tensor]]:
     if not (run.resume and path and path.exists()):
         return RunState(), {}
     header, arrays = read_archive(path, "checkpoint")
-    for name in sorted(options.keys() | header["options"].keys()):
+    for name in sorted((options.keys() | header["options"].keys()) - {"device"}):  # a run may move to another
         if (then := header["options"].get(name)) != (now := options.get(name)):
             raise AncinetError(
                 f"{path} is from a run whose {flag(name)} was {then}, not {now}: resume with the same options"

@@ -1,9 +1,12 @@
 """The images that a network learns from, each with a target even where there is no clean version."""
 
+import copy
+import math
 from functools import cached_property
 
-from ancinet.core.arrays import chunk_rows
+from ancinet.core.arrays import Channels, chunk_rows
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.cnr import Cnrs
 from ancinet.sources.images import ImagePairs, Images
 from ancinet.training.recipes import Recipe
 from ancinet.training.self_labelling import Labeller, recorrupt
@@ -24,12 +27,23 @@ class TrainingData:
             return self._labeller.pairs(pairs.noisy, self.images.pairs.stream.child(Purpose.NOISE), start)
         return pairs
 
+    def clean(self, start: int, stop: int) -> Channels:
+        """The clean images of `pairs`, without the cost of drawing their noise."""
+        return self._noiseless.at(start, stop).best
+
     def validation(self, limit: int) -> ImagePairs:
         """Up to `limit` pairs that training never sees."""
         pairs = self.images.validation(limit)
         if pairs.clean is None:
             return recorrupt(pairs.noisy, Stream.of(self.images.pairs.options.seed, Purpose.VALIDATE, Purpose.NOISE))
         return pairs
+
+    @cached_property
+    def _noiseless(self) -> Images:
+        images = copy.copy(self.images)
+        images.pairs = copy.copy(images.pairs)
+        images.pairs.cnrs = Cnrs((math.inf,))
+        return images
 
     @cached_property
     def _labeller(self) -> Labeller:

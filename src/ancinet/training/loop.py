@@ -1,31 +1,29 @@
 """Run a stage to the end of its budget: steps, validation, checkpoints and interruptions."""
 
 import logging
-import math
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.runner import Runner, one_torch_thread, to_planes
-from ancinet.bitstream import scaling
+from ancinet.backends.runner import Runner
 from ancinet.core.archive import under
 from ancinet.csi.metrics import decibels
 from ancinet.sources.images import ImagePairs
 from ancinet.training import ranks
+from ancinet.training.backends import Steps, Work, backend_for
+from ancinet.training.batches import Batch, FrozenParts, as_tensor, prepare
 from ancinet.training.checkpoint import RunState, save_checkpoint
 from ancinet.training.data import TrainingData
 from ancinet.training.run import Run
-from ancinet.training.step import Stage, Stepper, errors_and_energies, objective
+from ancinet.training.step import Stage, errors_and_energies, objective
 
-CHUNK_ENTRIES = 256 * 32 * 32
 CHECKPOINT_SECONDS = 10.0
 OVERHEAD = 1 / 30  # the share of the time that validation may take, and checkpoints too
 MAX_VALIDATIONS = 200  # of a stage, apart from those that end an epoch
@@ -57,29 +55,6 @@ class Progress:
     done: float  # of the stage, from 0 to 1
     seconds_left: float  # of the whole run
     validation_nmse_db: float
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Scaled samples: complex channels [sample, delay, angle], or codewords [sample, size] as a teacher's targets."""
-
-    inputs: np.ndarray
-    targets: np.ndarray
-
-
-def as_tensor(values: np.ndarray) -> Tensor:
-    """Channels [sample, delay, angle] as planes [sample, 2, delay, angle], and codewords as they are."""
-    return to_planes(values) if values.dtype.kind == "c" else torch.from_numpy(values)
-
-
-def prepare(pairs: ImagePairs, stage: Stage | None = None) -> Batch:
-    """Scale pairs as the codec will, and pass them through the stage's frozen parts."""
-    scales = scaling.peak_scales(pairs.noisy)
-    inputs = scaling.divide(pairs.noisy, scales)
-    targets = stage.teacher(inputs) if stage and stage.teacher else scaling.divide(pairs.best, scales)
-    if stage and stage.front:
-        inputs = stage.front(inputs)
-    return Batch(inputs, targets)
 
 
 def _nmse_db(errors: Tensor, energies: Tensor) -> float:
@@ -117,19 +92,21 @@ class Trainer:
 
     _validation_seconds = 0.5  # what the last validation took
 
+    def __post_init__(self) -> None:
+        self.backend = backend_for(self.data, self.device, self.state)
+
     def run(self, stage: Stage, budget: Budget, later_stages: float) -> None:
         """Train, and leave the stage's module at its best. `later_stages` is their length over this one's."""
-        validation = prepare(self.validation, stage)
+        validation = FrozenParts(stage, self.data.shape, self.device)(prepare(self.validation))
         output_scale = float(as_tensor(validation.targets).std())
-        stepper = Stepper(stage, self.data.recipe, self.device, self.data.shape, output_scale)
-        stepper.restore(under("optimiser", self.resumed))
         self._best = under("best", self.resumed)
-        self.resumed = {}  # it belongs to this stage alone
         self._recent: list[Any] = []
-        with one_torch_thread() if stepper.is_sharded else nullcontext(), _deferred_signals() as signals:
+        with self.backend.start(stage, output_scale) as work, _deferred_signals() as signals:
+            work.stepper.optimisers.restore(under("optimiser", self.resumed))
+            self.resumed = {}  # it belongs to this stage alone
             if self.state.best_loss is None:
                 self._validate(stage, validation)
-            finished = self._steps(stepper, budget, validation, later_stages, signals)
+            finished = self._steps(work, budget, validation, later_stages, signals)
         self._end_stage(stage, finished)
 
     def _end_stage(self, stage: Stage, finished: bool) -> None:
@@ -144,16 +121,15 @@ class Trainer:
         state.seconds = 0.0
         state.best_loss = None
 
-    def _steps(
-        self, stepper: Stepper, budget: Budget, validation: Batch, later_stages: float, signals: list[int]
-    ) -> bool:
+    def _steps(self, work: Work, budget: Budget, validation: Batch, later_stages: float, signals: list[int]) -> bool:
         """Step until the budget is spent. Return False if the gradients stopped being finite first."""
         state = self.state
+        stepper = work.stepper
         stage = stepper.stage
         step_samples = stepper.batch * ranks.world_size()
         began = None
         checkpoint_due = state.seconds + CHECKPOINT_SECONDS / 2
-        for inputs, targets in self._batches(stage, stepper.batch):
+        for inputs, targets in work.batches:
             result = stepper.step(inputs, targets, budget.progress(state))
             if result is None:
                 return False
@@ -198,29 +174,14 @@ class Trainer:
                 Progress(stage.name, done, seconds_left, self.state.history[-1]["validation_nmse_db"])
             )
 
-    def _batches(self, stage: Stage, batch: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Endless inputs and targets. Each process prepares its own part of a chunk at a time."""
-        batches_in_part = max(1, CHUNK_ENTRIES // (batch * math.prod(self.data.shape)))
-        part_samples = batch * batches_in_part
-        chunk_samples = part_samples * ranks.world_size()
-        while True:
-            chunk, drawn_of_chunk = divmod(self.state.drawn, chunk_samples)
-            start = chunk * chunk_samples + ranks.rank() * part_samples
-            prepared = prepare(self.data.pairs(start, start + part_samples), stage)
-            inputs = as_tensor(prepared.inputs)
-            targets = as_tensor(prepared.targets)
-            # A resumed run, or a later stage, starts inside a chunk.
-            batches_done = drawn_of_chunk // ranks.world_size() // batch
-            for index in range(batches_done, batches_in_part):
-                span = slice(index * batch, (index + 1) * batch)
-                yield inputs[span], targets[span]
-
     def _validate(self, stage: Stage, batch: Batch) -> None:
         """Score the stage's module, keep its weights if they are the best yet, and add to the history."""
         state = self.state
-        runner = Runner(stage.module, self.data.shape)
-        runner(batch.inputs[:1])  # compiles, outside the timing
         began = time.monotonic()
+        runner = Runner(stage.module, self.data.shape, self.device)
+        if self.device.type == "cpu":
+            runner(batch.inputs[:1])  # compiles, outside the timing
+            began = time.monotonic()
         targets = as_tensor(batch.targets)
         errors, energies = errors_and_energies(as_tensor(runner(batch.inputs)), targets)
         loss = float(objective(errors, energies, stage.order, self.data.recipe, targets[0].numel()).nan_to_num(1e30))
@@ -246,13 +207,13 @@ class Trainer:
             return None
         errors = torch.cat([step.errors for step in self._recent])
         energies = torch.cat([step.energies for step in self._recent])
-        return _nmse_db(errors, energies)
+        return _nmse_db(errors.cpu(), energies.cpu())
 
-    def _save(self, stepper: Stepper) -> float:
+    def _save(self, stepper: Steps) -> float:
         """Write a checkpoint, and return the seconds that it took."""
         began = time.monotonic()
         if self.context.checkpoint and ranks.rank() == 0:
-            groups = {"network": self.network.state_dict(), "best": self._best, "optimiser": stepper.state()}
+            groups = {"network": self.network.state_dict(), "best": self._best, "optimiser": stepper.optimisers.state()}
             tensors = {f"{group}.{name}": tensor for group, held in groups.items() for name, tensor in held.items()}
             save_checkpoint(self.context.checkpoint, self.context, self.state, tensors)
         return ranks.agree(time.monotonic() - began)[0]

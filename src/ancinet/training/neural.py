@@ -1,13 +1,17 @@
 """Train a neural codec: assemble its network, plan the stages, run them, and fit its quantiser."""
 
 import copy
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.runner import Runner, best_device
+from ancinet.backends.cuda.graph import working_on
+from ancinet.backends.devices import choose_device, device_memory
+from ancinet.backends.runner import Runner
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.model_file import load
@@ -23,10 +27,11 @@ from ancinet.core.threads import spans
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.pairs import Pairs
 from ancinet.training import initialise, ranks
+from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
-from ancinet.training.loop import Budget, Trainer, as_tensor, prepare
-from ancinet.training.recipes import recipe_for
+from ancinet.training.loop import Budget, Trainer
+from ancinet.training.recipes import MIN_BATCH, Recipe, recipe_for
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -39,6 +44,9 @@ CODEC_ORDER = 0.75
 def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
     """What `NeuralCodec.fit` does."""
     name = options.codec or (CUSTOM if options.network else "ancinet")
+    device = choose_device(options.device)
+    if options.batch is not None:
+        whole_number(options.batch, "--batch", MIN_BATCH)
     models = _named_models(options, pairs)
     if options.bits is not None:
         whole_number(options.bits, "--bits", NeuralCodec.min_bits, MAX_BITS)
@@ -49,7 +57,8 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
     data = TrainingData(images, recipe_for(options.recipe, name, options.learning_rate))
-    codec = NeuralTraining(options, name, size, data, models).run(run or Run())
+    with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
+        codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
     return codec
 
@@ -79,13 +88,20 @@ class _Quantised(nn.Module):
         values = codewords.float().nan_to_num().numpy(force=True)
         payloads = self.quantiser.pack(values, np.ones(len(values)), self.bits)
         rounded, _ = self.quantiser.unpack(payloads, self.bits)
-        return codewords + torch.from_numpy(rounded - values).to(codewords.device)
+        return codewords + torch.from_numpy(rounded - values).to(codewords)
 
 
 class NeuralTraining:
     def __init__(
-        self, options: NeuralOptions, name: str, size: int, data: TrainingData, models: dict[str, NeuralCodec]
+        self,
+        options: NeuralOptions,
+        name: str,
+        size: int,
+        data: TrainingData,
+        models: dict[str, NeuralCodec],
+        device: torch.device,
     ) -> None:
+        self.device = device
         self.options = options
         self.name = name
         self.size = size
@@ -97,9 +113,17 @@ class NeuralTraining:
         self.epoch_samples = max(1, round((epochs or 0) * data.count))
         # Setting up and finishing take samples too, in proportion to the budget.
         self.effort = int(self.minutes * 20_000) if self.minutes else self.epoch_samples
+        data.recipe = self._with_batch(data.recipe)
+
+    def _with_batch(self, recipe: Recipe) -> Recipe:
+        if self.options.batch:
+            return replace(recipe, batch=self.options.batch)
+        if self.device.type == "cpu" or isinstance(self.options.recipe, Recipe):
+            return recipe
+        return recipe.on_gpu(None if self.minutes else self.epoch_samples)
 
     def run(self, run: Run) -> NeuralCodec:
-        device = best_device()
+        device = self.device
         recipe = self.data.recipe
         state, tensors = load_checkpoint(run)
         with torch.random.fork_rng(devices=[]), ranks.team(device):
@@ -192,7 +216,7 @@ class NeuralTraining:
 
     def _through(self, module: nn.Module | None, count: int) -> np.ndarray:
         """The first `count` training inputs, passed through `module`."""
-        runner = Runner(module or nn.Identity(), self.data.shape)
+        runner = Runner(module or nn.Identity(), self.data.shape, self.device)
         pieces = spans(count, chunk_rows(self.data.shape))
         return np.concatenate([runner(prepare(self.data.pairs(span.start, span.stop)).inputs) for span in pieces])
 
@@ -205,7 +229,7 @@ class NeuralTraining:
             initialise.initialise_denoiser(network.denoiser, as_tensor(self._through(None, few)))
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
-            inputs = Runner(network.denoiser or nn.Identity(), self.data.shape)(batch.inputs[:few])
+            inputs = Runner(network.denoiser or nn.Identity(), self.data.shape, self.device)(batch.inputs[:few])
             keep = "decoder" not in self.untrained
             initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
@@ -226,9 +250,9 @@ class NeuralTraining:
         if network.denoiser is not None and self.options.end_to_end:
             layers.insert(0, network.denoiser)
         elif network.denoiser is not None:
-            front = Runner(network.denoiser, self.data.shape)
+            front = network.denoiser
         if name == "imitation":
-            teacher = self.models["teacher"].compress
+            teacher = self.models["teacher"].network.handset
             return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, teacher, of_denoiser)
         if name == "quantised":
             layers.insert(-1, _Quantised(self._quantiser(), int(self.options.bits or 0)))

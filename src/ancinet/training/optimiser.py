@@ -10,6 +10,8 @@ from ancinet.training.recipes import Recipe
 
 MOMENTUM = 0.95
 DAMPING = 4e-6  # of the trace: directions weaker than this are not amplified in full
+NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # Jordan's coefficients of x, x³ and x⁵
 
 
 class Muon(torch.optim.Optimizer):
@@ -21,13 +23,16 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, kernels: Iterable[Tensor], lr: float) -> None:
         super().__init__([{"params": list(kernels)}], {"lr": lr})
 
+    def _momentum(self, kernel: Tensor) -> Tensor:
+        if "momentum" not in self.state[kernel]:
+            self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        return self.state[kernel]["momentum"]
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
         for kernel in group["params"]:
-            if "momentum" not in self.state[kernel]:
-                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
-            momentum = self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+            momentum = self._momentum(kernel).lerp_(kernel.grad, 1 - MOMENTUM)
             update = kernel.grad.lerp(momentum, MOMENTUM).flatten(1)
             values, vectors = torch.linalg.eigh(update @ update.T)
             gains = (values.clamp(min=0) + DAMPING * values.sum() + 1e-30).rsqrt()
@@ -35,8 +40,108 @@ class Muon(torch.optim.Optimizer):
             kernel.sub_(orthonormal.view_as(kernel), alpha=group["lr"])
 
 
-def make_optimisers(module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float]) -> list[torch.optim.Optimizer]:
-    """Optimisers for the trainable parameters. Those in `scaled` take Adam, at that multiple of its rate."""
+class StackedMuon(Muon):
+    """Muon for a GPU, where an eigendecomposition waits for the host: all kernels iterate in one padded batch."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for kernel in group["params"]:
+            if kernel.grad is not None:
+                by_shape.setdefault(kernel.shape, []).append(kernel)
+        if not by_shape:
+            return
+        updates = [self._updates(kernels) for kernels in by_shape.values()]
+        for kernels, stack in zip(by_shape.values(), _orthonormal(updates), strict=True):
+            changes = stack.contiguous().view(len(kernels), *kernels[0].shape) * group["lr"]
+            torch._foreach_sub_(kernels, list(changes))
+
+    def _updates(self, kernels: list[Any]) -> Tensor:
+        """[kernel, output, the rest], for kernels of one shape."""
+        gradients = [kernel.grad for kernel in kernels]
+        momenta = [self._momentum(kernel) for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        return torch.stack(gradients).lerp(torch.stack(momenta), MOMENTUM).flatten(2)
+
+
+def _orthonormal(stacks: list[Tensor]) -> list[Tensor]:
+    """Bring the singular values of every matrix in `stacks`, each [matrix, row, column], near to 1."""
+    lying = [stack.mT if _is_tall(stack) else stack for stack in stacks]
+    rows = max(stack.shape[1] for stack in lying)
+    columns = max(stack.shape[2] for stack in lying)
+    padded = [nn.functional.pad(stack, (0, columns - stack.shape[2], 0, rows - stack.shape[1])) for stack in lying]
+    matrices = torch.cat(padded)
+    matrices = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20)).bfloat16()
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
+    results = []
+    for stack, part in zip(stacks, matrices.float().split([len(stack) for stack in stacks]), strict=True):
+        upright = part.mT if _is_tall(stack) else part
+        results.append(upright[:, : stack.shape[1], : stack.shape[2]])
+    return results
+
+
+def _is_tall(stack: Tensor) -> bool:
+    return stack.shape[1] > stack.shape[2]
+
+
+class Optimisers:
+    """Those of a module's trainable parameters. The ones in `scaled` take Adam, at that multiple of its rate.
+
+    With `on_device` the rates are tensors beside the parameters, which a captured step reads anew at each replay.
+    """
+
+    def __init__(self, module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], on_device: bool = False) -> None:
+        self.recipe = recipe
+        self.optimisers = _make_optimisers(module, recipe, scaled, on_device)
+        self.rates = [group["lr"] for group in self._groups()]
+        if on_device:
+            for group in self._groups():
+                group["lr"] = group["params"][0].new_zeros(())
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.optimisers for group in optimiser.param_groups]
+
+    def set_progress(self, progress: float) -> None:
+        """Set the rates for `progress` (0 to 1) into the stage."""
+        factor = self.recipe.rate_factor(progress)
+        for group, rate in zip(self._groups(), self.rates, strict=True):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * factor)
+            else:
+                group["lr"] = rate * factor
+
+    def step(self) -> None:
+        for optimiser in self.optimisers:
+            optimiser.step()
+
+    def state(self) -> dict[str, Tensor]:
+        """What the optimisers remember, under keys such as "0.3.exp_avg": the optimiser, the parameter and a name."""
+        tensors = {}
+        for index, optimiser in enumerate(self.optimisers):
+            for parameter, held in optimiser.state_dict()["state"].items():
+                for name, tensor in held.items():
+                    tensors[f"{index}.{parameter}.{name}"] = tensor
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Take up what `state` returned."""
+        saved = [optimiser.state_dict() for optimiser in self.optimisers]
+        for key, tensor in tensors.items():
+            index, parameter, name = key.split(".")
+            held = saved[int(index)]["state"].setdefault(int(parameter), {})
+            held[name] = tensor
+        for optimiser, state in zip(self.optimisers, saved, strict=True):
+            optimiser.load_state_dict(state)
+
+
+def _make_optimisers(
+    module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], on_device: bool
+) -> list[torch.optim.Optimizer]:
     kernels = []
     by_rate: dict[float, list[Tensor]] = {}
     for parameter in module.parameters():
@@ -49,7 +154,8 @@ def make_optimisers(module: nn.Module, recipe: Recipe, scaled: dict[Tensor, floa
             rate = recipe.dense_rate if parameter.ndim == 2 else recipe.adam_rate
             by_rate.setdefault(rate * scaled.get(parameter, 1.0), []).append(parameter)
     groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
-    adam = torch.optim.Adam(groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True)
+    adam = torch.optim.Adam(groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True, capturable=on_device)
     if recipe.muon_rate and kernels:
-        return [adam, Muon(kernels, recipe.muon_rate)]
+        muon = StackedMuon if on_device else Muon
+        return [adam, muon(kernels, recipe.muon_rate)]
     return [adam]

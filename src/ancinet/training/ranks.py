@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from ancinet.core.errors import AncinetError
+from ancinet.training.recipes import MIN_BATCH
 
 
 def _has_joined() -> bool:
@@ -22,6 +23,11 @@ def rank() -> int:
 def world_size() -> int:
     """How many processes the team has."""
     return distributed.get_world_size() if _has_joined() else 1
+
+
+def own_share(batch: int) -> int:
+    """This process's samples of a step that has `batch` over all processes."""
+    return max(batch // world_size(), MIN_BATCH)
 
 
 @contextmanager

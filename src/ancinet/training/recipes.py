@@ -8,6 +8,10 @@ from ancinet.core.errors import choose
 WARM_UP = 0.03
 DECAY = 0.8
 
+MIN_BATCH = 4  # samples, of one process or thread
+GPU_BATCH = 256
+LEAST_GPU_STEPS = 500  # of a stage: a budget of few samples takes a smaller batch
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -29,6 +33,11 @@ class Recipe:
         factor = adam_rate / self.adam_rate
         muon_rate = self.muon_rate and self.muon_rate * factor
         return replace(self, adam_rate=adam_rate, dense_rate=self.dense_rate * factor, muon_rate=muon_rate)
+
+    def on_gpu(self, stage_samples: int | None) -> "Recipe":
+        """With a batch that keeps a GPU busy. `stage_samples` is a stage's budget, unless that is a time."""
+        batch = GPU_BATCH if stage_samples is None else min(GPU_BATCH, stage_samples // LEAST_GPU_STEPS)
+        return replace(self, batch=max(self.batch, batch // self.batch * self.batch))
 
     def rate_factor(self, progress: float) -> float:
         """What multiplies the rates as `progress` goes from 0 to 1: a short warm-up, then linear decay to zero."""

@@ -32,7 +32,7 @@ class Run:
 
 def described(options: dict[str, Any]) -> dict[str, Any]:
     """Options as plain values, with no folders in them."""
-    return {name: str(value) if name in ("ratio", "key") else plain(value) for name, value in options.items()}
+    return {name: str(value) if name in ("ratio", "key", "device") else plain(value) for name, value in options.items()}
 
 
 def plain(value: Any) -> Any:

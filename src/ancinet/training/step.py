@@ -1,11 +1,10 @@
 """One stage of training, and one step of it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,11 +13,10 @@ from ancinet.backends.replicas import Replicas
 from ancinet.core.arrays import Shape
 from ancinet.core.threads import thread_count, thread_map
 from ancinet.training import ranks
-from ancinet.training.optimiser import make_optimisers
-from ancinet.training.recipes import Recipe
+from ancinet.training.optimiser import Optimisers
+from ancinet.training.recipes import MIN_BATCH, Recipe
 
 SHARD_PIXELS = 32 * 32 * 32  # the most that one thread takes at a time
-MIN_SHARD = 4  # samples
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,8 @@ class Stage:
     # The loss is the logarithm of the power mean of per-sample NMSE. A low order weighs all CNRs alike; a high one
     # attends to the worst samples, as the score does.
     order: float
-    front: Callable[[np.ndarray], np.ndarray] | None = None  # frozen layers before the module
-    teacher: Callable[[np.ndarray], np.ndarray] | None = None  # gives the targets instead, from the same inputs
+    front: nn.Module | None = None  # frozen layers before the module
+    teacher: nn.Module | None = None  # gives the targets instead, from the same inputs
     output_parameters: list[Tensor] = field(default_factory=list)
 
 
@@ -75,24 +73,33 @@ def objective(errors: Tensor, energies: Tensor, order: float, recipe: Recipe, en
     return (mean_power + 1e-20).log() / order
 
 
+def stage_rates(stage: Stage, recipe: Recipe, output_scale: float) -> dict[Tensor, float]:
+    """The parameters that learn at a multiple of Adam's rate, each with that multiple."""
+    return dict.fromkeys(stage.output_parameters, output_scale) if recipe.tuned else {}
+
+
+@torch.no_grad()
+def are_finite(tensors: Sequence[Tensor]) -> bool:
+    """This waits for their device."""
+    return bool(torch.stack(torch._foreach_norm(list(tensors))).sum().isfinite())
+
+
 class Stepper:
-    """Takes optimiser steps. On a processor, each thread runs its own shard of the batch through a replica."""
+    """Takes optimiser steps on the processor. Each thread runs its own shard of the batch through a replica."""
 
     def __init__(self, stage: Stage, recipe: Recipe, device: torch.device, shape: Shape, output_scale: float) -> None:
         """`shape` is a sample's (delay, angle), and `output_scale` the standard deviation of the targets."""
         self.stage = stage
         self.recipe = recipe
         self.device = device
-        self.batch = max(recipe.batch // ranks.world_size(), MIN_SHARD)
+        self.batch = ranks.own_share(recipe.batch)
         self.parameters = [parameter for parameter in stage.module.parameters() if parameter.requires_grad]
-        scaled = dict.fromkeys(stage.output_parameters, output_scale) if recipe.tuned else {}
-        self.optimisers = make_optimisers(stage.module, recipe, scaled)
-        self.rates = [[group["lr"] for group in optimiser.param_groups] for optimiser in self.optimisers]
-        self.is_sharded = recipe.tuned and device.type == "cpu"
+        self.optimisers = Optimisers(stage.module, recipe, stage_rates(stage, recipe, output_scale))
+        self.is_sharded = recipe.tuned
         shards = 1
         if self.is_sharded:
             wanted = max(thread_count(), self.batch * shape[0] * shape[1] // SHARD_PIXELS)
-            shards = min(wanted, self.batch // MIN_SHARD)
+            shards = min(wanted, self.batch // MIN_BATCH)
         kernels = uses_kernels(device, shape)
         self.replicas = Replicas(stage.module, shards, kernels, fixed_statistics=recipe.tuned)
         self.reduced_precision = recipe.tuned and not kernels and _has_bfloat16(device)
@@ -105,18 +112,18 @@ class Stepper:
             folded = self.replicas.fold()
         results = thread_map(partial(self._run_shard, folded), shards)
         gradients = self._total_gradients(folded, results)
-        if not torch.stack(torch._foreach_norm(gradients)).sum().isfinite():
+        if not are_finite(gradients):
             return None
         self._update(gradients, progress)
         errors = torch.cat([result.errors for result in results])
         energies = torch.cat([result.energies for result in results])
-        return SampleErrors(errors.cpu(), energies.cpu())
+        return SampleErrors(errors, energies)
 
     def _run_shard(self, folded: list[Tensor], shard: _Shard) -> _ShardResult:
         with torch.enable_grad():
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced_precision):
-                outputs = shard.replica(shard.inputs.to(self.device))
-            errors, energies = errors_and_energies(outputs, shard.targets.to(self.device))
+                outputs = shard.replica(shard.inputs)
+            errors, energies = errors_and_energies(outputs, shard.targets)
             loss = objective(errors, energies, self.stage.order, self.recipe, shard.targets[0].numel())
             gradients = torch.autograd.grad(loss / len(self.replicas.modules), folded, materialize_grads=True)
         return _ShardResult([gradient.contiguous() for gradient in gradients], errors.detach(), energies)
@@ -134,34 +141,20 @@ class Stepper:
     def _update(self, gradients: list[Tensor], progress: float) -> None:
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
-        for optimiser, rates in zip(self.optimisers, self.rates, strict=True):
-            for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                group["lr"] = rate * self.recipe.rate_factor(progress)
-            optimiser.step()
+        self.optimisers.set_progress(progress)
+        self.optimisers.step()
 
-    def state(self) -> dict[str, Tensor]:
-        """What the optimisers remember, under keys such as "0.3.exp_avg": the optimiser, the parameter and a name."""
-        tensors = {}
-        for index, optimiser in enumerate(self.optimisers):
-            for parameter, held in optimiser.state_dict()["state"].items():
-                for name, tensor in held.items():
-                    tensors[f"{index}.{parameter}.{name}"] = tensor
-        return tensors
 
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Take up what `state` returned."""
-        saved = [optimiser.state_dict() for optimiser in self.optimisers]
-        for key, tensor in tensors.items():
-            index, parameter, name = key.split(".")
-            held = saved[int(index)]["state"].setdefault(int(parameter), {})
-            held[name] = tensor
-        for optimiser, state in zip(self.optimisers, saved, strict=True):
-            optimiser.load_state_dict(state)
+def training_precision(device: torch.device) -> torch.dtype:
+    """bfloat16 where it is fast. Never float16, whose range is too small for these gradients."""
+    return torch.bfloat16 if _has_bfloat16(device) else torch.float32
 
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu":
+        return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False  # only oneDNN has fast convolutions in bfloat16, whatever the processor can do
     return any(present for name, present in torch.cpu.get_capabilities().items() if name.endswith("bf16"))

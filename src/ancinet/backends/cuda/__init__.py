@@ -1,0 +1,1 @@
+"""What makes training fast on a CUDA GPU. All but the capture itself runs on any device."""
