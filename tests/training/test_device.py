@@ -2,8 +2,12 @@
 
 import copy
 import random
+import subprocess
+import sys
 import time
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,10 +67,14 @@ class Calls(nn.Module):
 
 
 def steps_on_meta(data, monkeypatch, extra=None, teacher=False):
-    # Fused Adam has a meta kernel, but the meta device is missing from its list.
+    # Fused Adam has a meta kernel, but only for a rate that is a number, and its list of devices lacks this one.
+    fused_adam = torch._fused_adam_
+    monkeypatch.setattr(torch, "_fused_adam_", lambda *tensors, lr, **rest: fused_adam(*tensors, lr=1.0, **rest))
     monkeypatch.setitem(torch.optim.Adam.__init__.__globals__, "_device_dtype_check_for_fused", lambda _: None)
     network = build_network("ancinet", SHAPE, 12).to(META)
-    stage = Stage("codec", nn.Sequential(network.encoder, extra or nn.Identity(), network.decoder), 0.75, network.denoiser)
+    stage = Stage(
+        "codec", nn.Sequential(network.encoder, extra or nn.Identity(), network.decoder), 0.75, network.denoiser
+    )
     if teacher:
         stage = replace(stage, module=network.encoder, teacher=network.handset)
     state = RunState()
@@ -213,6 +221,38 @@ def test_the_device_step_follows_the_processors(request):
     assert found["validation_nmse_db"] == pytest.approx(expected["validation_nmse_db"], abs=0.3)
     start = next(point for point in found["history"] if point["stage"] == "codec")
     assert found["validation_nmse_db"] < start["validation_nmse_db"] - 0.6
+
+
+@pytest.mark.parametrize("fixed_statistics", [True, False])
+def test_a_stack_compiles_whole(fixed_statistics, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    features = build_network("ancinet", SHAPE, 12).encoder.features
+    planes = torch.randn(4, 2, *SHAPE)
+    outputs = for_training(features, torch.bfloat16, fixed_statistics, compiled=True)(planes)
+    outputs.sum().backward()
+    expected = features.train(not fixed_statistics)(planes)
+    assert (outputs - expected).norm() < 0.05 * expected.norm()
+    assert all(parameter.grad.dtype == torch.float32 for parameter in features.parameters())
+
+
+TEAM_MEMBER = """
+import os, ancinet
+from ancinet.training import backends, loop
+loop.backend_for = backends.DeviceBackend
+ancinet.train("h.npy", codec="csinet", epochs=8, cnr=10, device="cpu").save("rank" + os.environ["RANK"])
+"""
+
+
+def test_two_processes_keep_one_model(run, oblong, device_backend):
+    np.save("h.npy", oblong)
+    Path("member.py").write_text(TEAM_MEMBER)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    subprocess.run([*launcher, "member.py"], check=True)
+    first = ancinet.load("rank0")
+    assert first.decoder_digest == ancinet.load("rank1").decoder_digest
+    alone = ancinet.train("h.npy", codec="csinet", epochs=8, cnr=10, device="cpu")
+    errors_db = [codec.record["history"][-1]["training_nmse_db"] for codec in (first, alone)]
+    assert errors_db[0] == pytest.approx(errors_db[1], abs=1)
 
 
 def test_a_gpus_batch_leaves_a_stage_enough_steps():

@@ -45,7 +45,7 @@ class DeviceStepper:
         self.batch = ranks.own_share(recipe.batch)
         self.precision = training_precision(device)
         self.parameters = [parameter for parameter in stage.module.parameters() if parameter.requires_grad]
-        self.optimisers = Optimisers(stage.module, recipe, stage_rates(stage, recipe, output_scale), on_device=True)
+        self.optimisers = Optimisers(stage.module, recipe, stage_rates(stage, recipe, output_scale), self.precision)
         self.module = for_training(stage.module, self.precision, recipe.tuned, can_compile(device))
         self.front = None if stage.front is None else self._frozen(stage.front)
         self.teacher = None if stage.teacher is None else self._frozen(stage.teacher)
@@ -68,7 +68,7 @@ class DeviceStepper:
         self._inputs.copy_(inputs)
         self._targets.copy_(targets)
         self.optimisers.set_progress(progress)
-        with torch.compiler.config.patch(recompile_limit=graph.MAX_COMPILED_STACKS):
+        with torch._dynamo.config.patch(recompile_limit=graph.MAX_COMPILED_STACKS):
             self._run()
         if ranks.world_size() > 1:  # messages between processes stay outside the graph
             ranks.average([parameter.grad for parameter in self.parameters if parameter.grad is not None])
@@ -105,7 +105,7 @@ class DeviceStepper:
         if any(needs_host(module, self._inputs.shape) for module in modules):
             return self._eagerly("its layers need the host at each step")
         try:
-            with self._undone(), torch.compiler.config.patch(recompile_limit=graph.MAX_COMPILED_STACKS):
+            with self._undone(), torch._dynamo.config.patch(recompile_limit=graph.MAX_COMPILED_STACKS):
                 replay = graph.capture(self._learn)
         except graph.CaptureError as error:
             return self._eagerly(str(error))

@@ -43,6 +43,10 @@ class Muon(torch.optim.Optimizer):
 class StackedMuon(Muon):
     """Muon for a GPU, where an eigendecomposition waits for the host: all kernels iterate in one padded batch."""
 
+    def __init__(self, kernels: Iterable[Tensor], lr: float, precision: torch.dtype) -> None:
+        super().__init__(kernels, lr)
+        self.precision = precision
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
@@ -53,7 +57,7 @@ class StackedMuon(Muon):
         if not by_shape:
             return
         updates = [self._updates(kernels) for kernels in by_shape.values()]
-        for kernels, stack in zip(by_shape.values(), _orthonormal(updates), strict=True):
+        for kernels, stack in zip(by_shape.values(), _orthonormal(updates, self.precision), strict=True):
             changes = stack.contiguous().view(len(kernels), *kernels[0].shape) * group["lr"]
             torch._foreach_sub_(kernels, list(changes))
 
@@ -65,14 +69,14 @@ class StackedMuon(Muon):
         return torch.stack(gradients).lerp(torch.stack(momenta), MOMENTUM).flatten(2)
 
 
-def _orthonormal(stacks: list[Tensor]) -> list[Tensor]:
+def _orthonormal(stacks: list[Tensor], precision: torch.dtype) -> list[Tensor]:
     """Bring the singular values of every matrix in `stacks`, each [matrix, row, column], near to 1."""
     lying = [stack.mT if _is_tall(stack) else stack for stack in stacks]
     rows = max(stack.shape[1] for stack in lying)
     columns = max(stack.shape[2] for stack in lying)
     padded = [nn.functional.pad(stack, (0, columns - stack.shape[2], 0, rows - stack.shape[1])) for stack in lying]
     matrices = torch.cat(padded)
-    matrices = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20)).bfloat16()
+    matrices = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20)).to(precision)
     linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = matrices @ matrices.mT
@@ -92,14 +96,21 @@ def _is_tall(stack: Tensor) -> bool:
 class Optimisers:
     """Those of a module's trainable parameters. The ones in `scaled` take Adam, at that multiple of its rate.
 
-    With `on_device` the rates are tensors beside the parameters, which a captured step reads anew at each replay.
+    With `device_precision` a step reads nothing back: Muon iterates in that precision, and the rates are tensors
+    beside the parameters, which a captured step reads anew at each replay.
     """
 
-    def __init__(self, module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], on_device: bool = False) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        recipe: Recipe,
+        scaled: dict[Tensor, float],
+        device_precision: torch.dtype | None = None,
+    ) -> None:
         self.recipe = recipe
-        self.optimisers = _make_optimisers(module, recipe, scaled, on_device)
+        self.optimisers = _make_optimisers(module, recipe, scaled, device_precision)
         self.rates = [group["lr"] for group in self._groups()]
-        if on_device:
+        if device_precision:
             for group in self._groups():
                 group["lr"] = group["params"][0].new_zeros(())
 
@@ -140,7 +151,7 @@ class Optimisers:
 
 
 def _make_optimisers(
-    module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], on_device: bool
+    module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], device_precision: torch.dtype | None
 ) -> list[torch.optim.Optimizer]:
     kernels = []
     by_rate: dict[float, list[Tensor]] = {}
@@ -154,8 +165,11 @@ def _make_optimisers(
             rate = recipe.dense_rate if parameter.ndim == 2 else recipe.adam_rate
             by_rate.setdefault(rate * scaled.get(parameter, 1.0), []).append(parameter)
     groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
-    adam = torch.optim.Adam(groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True, capturable=on_device)
-    if recipe.muon_rate and kernels:
-        muon = StackedMuon if on_device else Muon
-        return [adam, muon(kernels, recipe.muon_rate)]
-    return [adam]
+    adam = torch.optim.Adam(
+        groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True, capturable=device_precision is not None
+    )
+    if not (recipe.muon_rate and kernels):
+        return [adam]
+    if device_precision:
+        return [adam, StackedMuon(kernels, recipe.muon_rate, device_precision)]
+    return [adam, Muon(kernels, recipe.muon_rate)]
