@@ -11,6 +11,7 @@ nav:
   - Precoders and eType II: precoders.md
   - Deployment: deployment.md
   - Results: results.md
+  - On a GPU: gpu.md
   - Speed: speed.md
   - Platforms: platforms.md
   - What we assumed: assumptions.md

@@ -24,10 +24,10 @@ class Outsider(ancinet.ImageCodec):
     min_bits = 40
 
     @classmethod
-    def fit_images(cls, images, options):
+    def fit_images(cls, images, options, site):
         return cls(images.shape)
 
-    def encode_images(self, noisy, bits):
+    def encode_images(self, noisy, bits, noise_powers=None):
         numbers = noisy.copy().view(np.float32).reshape(len(noisy), 2 * self.shape[0] * self.shape[1])
         peaks = np.abs(numbers).max(axis=1, keepdims=True)
         levels = np.rint(127 * (numbers / np.where(peaks > 0, peaks, 1))).astype(np.int8)

@@ -103,7 +103,7 @@ def test_a_channel_codec_refuses_precoders_before_it_trains():
 
 
 def test_two_tables_cannot_share_a_file(run):
-    assert "of their own" in run.fails(f"evaluate {KLT} --data {GOLDEN / 'clean.npy'} --csv o --latex ./o")
+    assert "its own file" in run.fails(f"evaluate {KLT} --data {GOLDEN / 'clean.npy'} --csv o --latex ./o")
 
 
 @pytest.mark.parametrize(("name", "farthest"), [("indoor", 120), ("outdoor", 2000), ("outdoor-nlos", 2000)])

@@ -83,6 +83,7 @@ class NeuralCodec(VectorCodec):
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
         self._network = network.cpu().eval()
+        self._device: torch.device | None = None  # where the tuned copies run; None leaves the choice open
         self._derived: dict[str, Any] = {}  # from the network: its tuned copies, and the decoder's digest
         self._is_lent = False  # whether a caller has had the network, and so may edit it at any time
         self._checksum: int | None = None  # of the network that `_derived` belongs to
