@@ -159,7 +159,7 @@ def test_processes_share_a_new_cache_and_say_once_that_they_compile(toy):
 
 
 ENDLESS = """
-import sys, time
+import signal, sys, time
 from ancinet.cli import main
 from ancinet.core import threads
 from toy import steps, top
@@ -174,6 +174,7 @@ def compile_for_ever(*arguments):
 def endless():
     threads.thread_map(top.run, range({items}))
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits none
 steps.amplify.compile = compile_for_ever
 threads.thread_count = lambda: 2
 sys.argv[1:] = ["endless"]

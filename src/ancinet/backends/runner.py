@@ -17,11 +17,6 @@ CPU_BATCH_PIXELS = 16 * 32 * 32
 GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 
-def best_device() -> torch.device:
-    """This process's GPU if there is one, and otherwise the processor."""
-    return choose_device(None)
-
-
 def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
     """A frozen copy of `module`, safe to call from many threads. `kernels` picks the processor's own."""
     if kernels:
