@@ -102,5 +102,6 @@ def shipped_table() -> Table:
     for name in shipped_models():
         header, _ = read_model(name)
         feedback = f"{header['settings']['size']} floats, or bits" if "size" in header["settings"] else "bits"
-        rows.append([name, describe_shape(header["shape"]), feedback, _maker(header["record"])])
+        samples = "any" if header["codec"] == "paths" else describe_shape(header["shape"])
+        rows.append([name, samples, feedback, _maker(header["record"])])
     return Table(["model", "samples", "feedback", "made by"], [*rows, ["etype2", "any", "bits", "needs no training"]])

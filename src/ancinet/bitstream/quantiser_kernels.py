@@ -46,7 +46,7 @@ def least_magnitude(bucket: int, low_bits: int) -> int:
 
 
 @inner
-def _bucket(magnitude: int) -> int:
+def bucket_of(magnitude: int) -> int:
     shift = 0
     while magnitude >> shift >= 8:
         shift += 1
@@ -61,8 +61,8 @@ def _table(spread: int, step: int, tables: int) -> int:
 
 
 @inner
-def _code_level(coder: Coder, level: int, table: np.ndarray) -> int:
-    bucket = rc.symbol(coder, _bucket(abs(level)), table)
+def code_level(coder: Coder, level: int, table: np.ndarray) -> int:
+    bucket = rc.symbol(coder, bucket_of(abs(level)), table)
     if bucket == 0:
         return 0
     bits = low_bits(bucket)
@@ -74,16 +74,23 @@ def _code_level(coder: Coder, level: int, table: np.ndarray) -> int:
 
 
 @inner
-def _code_payload(coder: Coder, model: Model, header: np.ndarray, levels: np.ndarray) -> None:
-    header[SCALE] = rc.uniform(coder, header[SCALE], model.scales)
-    header[CLASS] = rc.uniform(coder, header[CLASS], len(model.spreads))
-    header[STEP] = rc.uniform(coder, header[STEP], STEPS)
+def code_levels(coder: Coder, step: int, spreads: np.ndarray, tables: np.ndarray, levels: np.ndarray) -> int:
+    """Code the step and then the levels, and return the step."""
+    step = rc.uniform(coder, step, STEPS)
     for index in range(len(levels)):
-        table = _table(model.spreads[header[CLASS], index], header[STEP], len(model.tables))
+        table = _table(spreads[index], step, len(tables))
         if table == 0:  # the spread is so far below the step that nothing is sent
             levels[index] = 0
         else:
-            levels[index] = _code_level(coder, levels[index], model.tables[table])
+            levels[index] = code_level(coder, levels[index], tables[table])
+    return step
+
+
+@inner
+def _code_payload(coder: Coder, model: Model, header: np.ndarray, levels: np.ndarray) -> None:
+    header[SCALE] = rc.uniform(coder, header[SCALE], model.scales)
+    header[CLASS] = rc.uniform(coder, header[CLASS], len(model.spreads))
+    header[STEP] = code_levels(coder, header[STEP], model.spreads[header[CLASS]], model.tables, levels)
 
 
 @inner
@@ -100,14 +107,30 @@ def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarr
             continue
         magnitude = min(abs(values[index]) * per_step, largest - 1)
         level = int(magnitude)
-        bits_below = lengths[table, _bucket(level)]
-        bits_above = lengths[table, _bucket(level + 1)]
+        bits_below = lengths[table, bucket_of(level)]
+        bits_above = lengths[table, bucket_of(level + 1)]
         error_saved = 2 * (magnitude - level) - 1
         rounds_up = error_saved > LAGRANGE_MULTIPLIER * (bits_above - bits_below)
         total += bits_above if rounds_up else bits_below
         level += 1 if rounds_up else 0
         levels[index] = -level if values[index] < 0 else level
     return total
+
+
+@inner
+def fit_levels(
+    values: np.ndarray, spreads: np.ndarray, lengths: np.ndarray, room: float, too_fine: int, levels: np.ndarray
+) -> int:
+    """Round `values` at the finest step before `too_fine` whose `levels` take at most `room` bits, and return it."""
+    fitting = np.int64(0)
+    while too_fine - fitting > 1:
+        middle = (fitting + too_fine) // 2
+        if _round(values, middle, spreads, lengths, levels) <= room:
+            fitting = middle
+        else:
+            too_fine = middle
+    _round(values, fitting, spreads, lengths, levels)
+    return fitting
 
 
 @kernel
@@ -123,17 +146,7 @@ def pack(
     for sample in range(len(values)):
         header = headers[sample]
         spreads = model.spreads[header[CLASS]]
-        # Bisect between a step that fits the budget and one that overflows it.
-        fitting = np.int64(0)
-        too_fine = STEPS
-        while too_fine - fitting > 1:
-            middle = (fitting + too_fine) // 2
-            if _round(values[sample], middle, spreads, lengths, levels) <= room:
-                fitting = middle
-            else:
-                too_fine = middle
-        _round(values[sample], fitting, spreads, lengths, levels)
-        header[STEP] = fitting
+        header[STEP] = fit_levels(values[sample], spreads, lengths, room, STEPS, levels)
         coder = rc.start(rc.WRITE, payloads[sample])
         _code_payload(coder, model, header, levels)
         rc.finish(coder, bits)

@@ -14,7 +14,7 @@ import numpy as np
 from ancinet.core.jit import ONE, ZERO, allocating, inlined, inner
 
 MEASURE, WRITE, READ = np.arange(3)  # not literals, each of which would compile its own copy
-TABLE_TOTAL = 2**16  # the largest sum of a table's counts that `cumulative` gives, apart from its floor of 1 each
+TABLE_TOTAL = 2**16  # the usual sum of a table's counts, apart from its floor of 1 each
 
 _MODE, _LOW, _RANGE, _SHIFTED = range(4)
 _WINDOW = 56  # bits of the interval that are held at a time
@@ -32,11 +32,17 @@ class Mark(NamedTuple):
     shifted: int
 
 
-def cumulative(weights: np.ndarray) -> np.ndarray:
+def cumulative(weights: np.ndarray, total: int = TABLE_TOTAL) -> np.ndarray:
     """Tables for `symbol`, int32 [..., symbol + 1], from weights [..., symbol]. No symbol is impossible."""
-    shares = weights / weights.sum(axis=-1, keepdims=True)
-    counts = 1 + np.floor(shares * TABLE_TOTAL).astype(np.int32)
-    return np.concatenate([np.zeros_like(counts[..., :1]), counts.cumsum(axis=-1, dtype=np.int32)], axis=-1)
+    shares = weights / weights.cumsum(axis=-1)[..., -1:]  # the order of a running sum is the same on every machine
+    return running_counts(1 + np.floor(shares * total))
+
+
+def running_counts(counts: np.ndarray) -> np.ndarray:
+    """Tables for `symbol` from whole counts [..., symbol]."""
+    tables = np.zeros((*counts.shape[:-1], counts.shape[-1] + 1), np.int32)
+    counts.astype(np.int32).cumsum(axis=-1, out=tables[..., 1:])
+    return tables
 
 
 def is_table(tables: np.ndarray) -> bool:
@@ -153,6 +159,18 @@ def uniform(coder: Coder, value: int, count: int) -> int:
         value = peek(coder, count)
     interval(coder, value, ONE, count)
     return value
+
+
+@inner
+def choice(coder: Coder, is_true: bool, if_true: int, total: int) -> bool:
+    """Code a truth that holds `if_true` times in `total`, and return it."""
+    if is_reading(coder):
+        is_true = peek(coder, total) < if_true
+    if is_true:
+        interval(coder, ZERO, if_true, total)
+    else:
+        interval(coder, if_true, total - if_true, total)
+    return is_true
 
 
 def coded_by(count_below: Callable[[Any, int], int]) -> Any:

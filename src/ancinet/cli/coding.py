@@ -9,6 +9,8 @@ from typer import Argument, Option
 import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar, suitability_line
+from ancinet.codecs.options import Settings
+from ancinet.core.options import gather, given
 from ancinet.sources.options import ReadOptions
 
 
@@ -35,7 +37,7 @@ def denoise(
         streaming.denoise_file(codec, data, ReadOptions(**reading), target, known)
 
 
-@o.offers(ReadOptions)
+@o.offers(Settings, ReadOptions)
 def encode(
     model: o.Model,
     data: o.Data,
@@ -44,10 +46,9 @@ def encode(
     noise_power: o.NoisePower = None,
     cnr: o.KnownCnr = None,
     network: o.Network = None,
-    combination: o.Combination = None,
     device: o.Device = None,
     force: o.Force = False,
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """Turn noisy channel estimates into feedback, as the handset does."""
     from ancinet import streaming
@@ -55,8 +56,8 @@ def encode(
     known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("encoding") as update:
         target = streaming.Output(output, force, on_progress=update)
-        codec = ancinet.load(model, network, combination=combination, device=device)
-        suitability = streaming.encode_file(codec, data, ReadOptions(**reading), bits, target, known)
+        codec = ancinet.load(model, network, device=device, **given(gather(Settings, options)))
+        suitability = streaming.encode_file(codec, data, gather(ReadOptions, options), bits, target, known)
     if suitability:
         print(suitability_line(suitability, codec.task), file=sys.stderr)
         suitability.warn(codec.name)

@@ -25,7 +25,6 @@ Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 FreshSeed = Annotated[int | None, Option("--seed", help="The same seed gives the same result. [default: a new one]")]
 Network = Annotated[str | None, Option(help="Your own network, as module:Class.")]
 Device = Annotated[str | None, Option(help="Where networks run: cpu, cuda, cuda:N or mps. [default: cuda, or cpu]")]
-Combination = Annotated[int | None, Option(help="Fix etype2's parameter combination, 1 to 8.")]
 Precoders = Annotated[bool, Option("--precoders", help="Write precoders [sample, subband, port] instead.")]
 Subbands = Annotated[int | None, Option(min=1, max=275, help="Subbands, with --precoders. [default: 13]")]
 

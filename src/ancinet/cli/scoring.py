@@ -8,10 +8,11 @@ from typer import Argument, Option
 import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar
+from ancinet.codecs.options import Settings
 from ancinet.sources.options import ReadOptions
 
 
-@o.offers(ReadOptions)
+@o.offers(Settings, ReadOptions)
 def evaluate(
     models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
     data: Annotated[
@@ -37,10 +38,9 @@ def evaluate(
     latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
     network: o.Network = None,
-    combination: o.Combination = None,
     device: o.Device = None,
     force: o.Force = False,
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """Score models over CNRs and budgets, all on the same noise."""
     from ancinet.core.atomic import check_distinct, check_output, write_bytes
@@ -69,10 +69,9 @@ def evaluate(
             recovered=recovered,
             full_band=full_band,
             network=network,
-            combination=combination,
             device=device,
             on_progress=update,
-            **reading,
+            **options,
         )
     # Files first, so that a closed pipe does not lose the scores.
     if csv:
@@ -90,7 +89,7 @@ def evaluate(
 
 def demo(
     output: Annotated[Path | None, Option("--output", "-o", help="The picture. [default: ancinet-demo.png]")] = None,
-    paths: Annotated[bool, Option("--paths", help="Add the path codec, which first compiles for 45 s.")] = False,
+    paths: Annotated[bool, Option(help="Whether to score the path codec too.")] = True,
     force: o.Force = False,
 ) -> None:
     """Run the whole job on the shipped models, and save a picture of it."""
@@ -103,8 +102,6 @@ def demo(
     figures.save_figure(demo.demo_figure(), picture, force)
     print_table(table)
     print(f"{demo.SAMPLES} generated indoor channels; the picture is {picture}")
-    if not paths:
-        print("ancinet demo --paths adds the path codec, which needs far fewer bits")
 
 
 @o.offers(ReadOptions)
@@ -122,8 +119,8 @@ def reproduce(
 ) -> None:
     """Make the paper's figures and tables, and more, as one report. Run it again to resume."""
     from ancinet.reproduction.run import reproduce
-    from ancinet.reproduction.study import Settings
+    from ancinet.reproduction.study import Settings as Study
 
-    settings = Settings(budget, train, val, test, network, seed, ReadOptions(**reading), device)
+    settings = Study(budget, train, val, test, network, seed, ReadOptions(**reading), device)
     with progress_bar("reproducing") as update:
         print(reproduce(output, settings, force, update))

@@ -53,6 +53,7 @@ class Codec(ABC):
     task = "channel"  # or "precoder": it sets what is recovered, and how that is scored
     Options: ClassVar[type] = NoOptions  # a dataclass of its training options
     unused_pair_options: ClassVar[tuple[str, ...]] = ()  # those of `PairOptions` that would not change its fit
+    settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that its `configure` takes
     uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
@@ -71,6 +72,10 @@ class Codec(ABC):
     def fit(cls, pairs: Pairs, options: Any) -> Self:
         """A codec that is trained on `pairs`, with its own `Options`."""
         raise AncinetError(f"{cls.name} needs no training: use it as a model's name")
+
+    def configure(self, **settings: Any) -> None:
+        """Check and keep some of its `settings`."""
+        vars(self).update(settings)
 
     def to(self, device: Any) -> Self:
         """Choose where the codec runs. Only networks run on anything but the cpu."""

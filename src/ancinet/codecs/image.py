@@ -36,7 +36,6 @@ class ImageCodec(Codec):
 
     Options: ClassVar[type] = RatioOptions
     has_white_noise = True  # if not, it was trained on noise that no floor shows, and its estimate stands
-    lead = 0  # rows that its images have before the window's start
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
@@ -82,7 +81,7 @@ class ImageCodec(Codec):
 
     @abstractmethod
     def decode_images(self, rows: np.ndarray, bits: int | None) -> Channels:
-        """Undo `encode_images`. Where the codec can tell what follows the window, it may give more rows."""
+        """Undo `encode_images`."""
 
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
         """The model's own estimate. What it leaves of `noisy` is put back unless it is evidently noise."""
@@ -100,15 +99,6 @@ class ImageCodec(Codec):
     def row_worth(profile: np.ndarray) -> np.ndarray:
         """How much of each row's energy the codec recovers, given each row's share in training."""
         return profile / (profile + FAINT / len(profile))
-
-    @property
-    def image_rows(self) -> int:
-        """Of the images that it takes."""
-        return self.shape[0]
-
-    def on_band(self, band: Band) -> "ImageCodec":
-        """The codec that takes the images of `band`."""
-        return self
 
     def window(self, link: Link) -> Window:
         if link.band.subcarriers == self.shape[0] and not self.site.aligns:
@@ -132,47 +122,49 @@ class ImageCodec(Codec):
     def encode_reports(self, csi: Csi, bits: int | None) -> np.ndarray:
         link = csi.link
         window = self.window(link)
-        inner = self.on_band(link.band)
         whole = filled(csi)
         starts = window.place(whole)
-        images = window.cut(whole, starts, inner.image_rows, inner.lead)
+        images = window.cut(whole, starts, self.shape[0])
         known = _known_noise(csi)
         if bits is not None:
-            payloads = inner.encode_images(images, sharing.share_of(bits, window.bits, link.receivers), known)
+            payloads = self.encode_images(images, sharing.share_of(bits, window.bits, link.receivers), known)
             return sharing.join_payloads(starts, window.bits, payloads, link.receivers, bits)
-        floats = inner.encode_images(images, None, known)
+        floats = self.encode_images(images, None, known)
         floats = floats.reshape(len(csi), link.receivers * floats.shape[1])
         return np.column_stack([starts.astype(np.float32), floats]) if window.bits else floats
 
     def decode_reports(self, rows: np.ndarray, bits: int | None, link: Link) -> Csi:
         window = self.window(link)
-        inner = self.on_band(link.band)
         if bits is None:
             starts = rows[:, 0].clip(0, window.choices).astype(np.int64)
             floats = rows[:, self.side_floats(link) :]
-            images = inner.decode_images(floats.reshape(-1, floats.shape[1] // link.receivers), None)
+            images = self.decode_images(floats.reshape(-1, floats.shape[1] // link.receivers), None)
         else:
             starts, payloads = sharing.split_payloads(rows, window.bits, link.receivers, bits)
-            images = inner.decode_images(payloads, sharing.share_of(bits, window.bits, link.receivers))
-        return window.restore(images, starts, link, inner.lead)
+            images = self.decode_images(payloads, sharing.share_of(bits, window.bits, link.receivers))
+        return window.restore(images, starts, link)
+
+    def estimate(self, noisy: Csi) -> Csi:
+        """`denoise_images` on a whole band without nulls, with zeros outside each report's window."""
+        window = self.window(noisy.link)
+        starts = window.place(noisy)
+        images = window.cut(noisy, starts, self.shape[0])
+        return window.restore(self.denoise_images(images, _known_noise(noisy)), starts, noisy.link)
 
     def denoise_reports(self, noisy: Csi) -> Csi:
         link = noisy.link
         window = self.window(link)
-        inner = self.on_band(link.band)
         whole = filled(noisy)
         starts = window.place(whole)
-        images = window.cut(whole, starts, link.band.subcarriers, inner.lead)
+        images = window.cut(whole, starts, link.band.subcarriers)
         known = _known_noise(noisy)
-        taken = np.ascontiguousarray(images[:, : inner.image_rows])
-        denoised = inner.denoise_images(taken, known)
-        denoised = np.pad(denoised, ((0, 0), (0, link.band.subcarriers - denoised.shape[1]), (0, 0)))
-        residual = images - denoised
-        if known is None:
-            known = evident_noise_power(images, residual, self.site.own_floors, inner.recognises(taken))
-        trusted_rows = 0 if self.has_white_noise or noisy.noise_powers is not None else inner.image_rows
-        denoised[:, trusted_rows:] += beyond_noise(residual, known)[:, trusted_rows:]
-        restored = window.restore(denoised, starts, link, inner.lead)
+        rows = self.shape[0]
+        taken = np.ascontiguousarray(images[:, :rows])
+        estimate = np.pad(self.denoise_images(taken, known), ((0, 0), (0, link.band.subcarriers - rows), (0, 0)))
+        denoised = with_unexplained(images, estimate, known, self.site.own_floors, self.recognises(taken))
+        if not self.has_white_noise and known is None:
+            denoised[:, :rows] = estimate[:, :rows]
+        restored = window.restore(denoised, starts, link)
         return restored.holding(restored.stored.reshape(noisy.stored.shape))
 
     def size_advice(self, inputs: Csi, recovered: Csi) -> str | None:
@@ -193,6 +185,16 @@ class ImageCodec(Codec):
             f"the model's {window.rows} of {len(errors)} delay rows limit the result to {decibels(outside):.0f} dB. "
             "Train one on this data, which keeps all the rows that hold signal"
         )
+
+
+def with_unexplained(
+    noisy: Channels, estimate: Channels, noise_powers: np.ndarray | None, own: OwnFloors, is_recognised: Any
+) -> Channels:
+    """A model's `estimate`, plus what it leaves of `noisy` that is not evidently noise."""
+    residual = noisy - estimate
+    if noise_powers is None:
+        noise_powers = evident_noise_power(noisy, residual, own, is_recognised)
+    return estimate + beyond_noise(residual, noise_powers)
 
 
 def _known_noise(csi: Csi) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Load codecs from model files of any version, shipped ones by name."""
 
+import copy
 import os
 from functools import partial
 from pathlib import Path
@@ -9,13 +10,14 @@ import numpy as np
 
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
+from ancinet.codecs.options import Settings
 from ancinet.codecs.registry import codec_class, is_network
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import MAX_ENTRIES, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
-from ancinet.core.options import takes
+from ancinet.core.options import flag, given, takes
 from ancinet.csi.link import Link, Panel
 from ancinet.pretrained import predecessors, shipped_models
 
@@ -84,26 +86,35 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     return header | {"settings": settings, "site": site.as_dict(), "record": record}
 
 
-@takes()
-def load(
-    model: Model, network: Any = None, *, array: Any = None, combination: int | None = None, device: Any = None
-) -> Codec:
+@takes(Settings)
+def load(model: Model, network: Any = None, *, array: Any = None, device: Any = None, **settings: Any) -> Codec:
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
     `array` (N1, N2, P) is the panel of plain arrays for etype2; another model refuses one that it was not made for.
-    `combination` fixes etype2's. `device` is where a network runs: cpu, cuda, cuda:N or mps.
+    `device` is where a network runs: cpu, cuda, cuda:N or mps. A model refuses the settings that it has no use for.
     """
     if not isinstance(model, Codec | str | os.PathLike):
         raise AncinetError(f"a model is a name, a path or a codec, not a {type(model).__name__}")
     if model == CODEBOOK:
-        return codec_class(CODEBOOK)(array=array, combination=combination).to(device)
-    if combination is not None:
-        raise AncinetError(f"--combination is a setting of {CODEBOOK} alone")
-    codec = model if isinstance(model, Codec) else _from_file(model, network)
+        codec = codec_class(CODEBOOK)(array=array)
+    else:
+        codec = model if isinstance(model, Codec) else _from_file(model, network)
+    codec = configured(codec, given(Settings(**settings)))
     if array is not None:
         codec.accept(Link(Panel.parse(array), codec.bare_link().band, 1, None, codec.task == "precoder"), "--array")
     return codec if device is None else codec.to(device)
+
+
+def configured(codec: Codec, settings: dict[str, Any]) -> Codec:
+    """`codec` with these settings. It is a copy, so that a caller's own stays as it was."""
+    if not settings:
+        return codec
+    for name in settings.keys() - set(codec.settings):
+        raise AncinetError(f"{flag(name)} is not a setting of {codec.name}")
+    codec = copy.copy(codec)
+    codec.configure(**settings)
+    return codec
 
 
 def _from_file(model: PathLike, network: Any) -> Codec:

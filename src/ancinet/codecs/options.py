@@ -1,4 +1,4 @@
-"""The training options of the built-in codecs. Each codec names its own, so that any other is refused."""
+"""The options of the built-in codecs. Each codec names its own, so that any other is refused."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,14 @@ from ancinet.core.options import flag, refuse_together
 DEFAULT_RATIO = "1/16"
 MAX_DENSE_WEIGHTS = 2**29
 MODEL_ROLES = "init", "decoder", "teacher", "denoiser"  # the options that name another model
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a model is used. None of these is stored in its file."""
+
+    effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
+    combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8."] = None
 
 
 @dataclass(frozen=True)

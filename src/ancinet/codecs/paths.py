@@ -1,236 +1,293 @@
-"""The path codec. For each sample it sends paths or a linear code, whichever comes out closer."""
+"""The path codec. It takes any link. One that was trained sends a linear code instead where that comes out closer."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS, payload_bytes
-from ancinet.codecs.base import Cost
-from ancinet.codecs.image import ImageCodec
-from ancinet.codecs.linear import KltCodec, examples_wanted
+from ancinet.codecs.base import Codec, Cost
+from ancinet.codecs.image import with_unexplained
 from ancinet.codecs.options import RatioOptions
-from ancinet.codecs.site import Site
-from ancinet.codecs.subspace import principal_components
-from ancinet.core.archive import prefixed, under
+from ancinet.codecs.path_site import RAREST_FLAG, PathSite
 from ancinet.core.arrays import Channels, Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
-from ancinet.csi.link import Band, Link
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Link
 from ancinet.csi.noise_floor import evident_noise_power
 from ancinet.csi.nulls import filled
-from ancinet.csi.window import Window
-from ancinet.multipath.coder import BATCH, Fitted, PathCoder, Paths
-from ancinet.multipath.learning import learn_array, learn_coder
-from ancinet.sources.images import ImagePairs, Images
+from ancinet.multipath.channel_kernels import NO_FLAG
+from ancinet.multipath.coder import Fitted, PathCoder, Paths
+from ancinet.multipath.effort import USUAL_EFFORT, effort_of
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.geometry import make_space
+from ancinet.multipath.model import KEPT_LINKS, PathModel
+from ancinet.sources.pairs import Pairs
 
-LINEAR_SIZE = 256
-LEAST_SHARE = 1e-5  # weaker components only blur the quantiser's classes
-PATH_FREEDOM = 2.5  # complex numbers' worth of noise that a path absorbs: its gain, its position and its selection
-TRIAL_BITS = 64, 256
-TRIAL_SAMPLES = 256
-MARGIN = 4  # rows on each side of the window, so that a path near its edge is seen whole
-PRIOR_WEIGHT = 1e-4  # the share of a path's energy that its bits cost, for each factor of e that its row is unlikely
+BATCH = 64  # reports that a thread takes at a time
+BATCH_ENTRIES = 2**16
+CUT_SHARE = 32  # delay rows of unknown origin are a whole band, or about one of so many parts of it
+TRIAL_PATHS = 3  # that tell those two apart
+HOPELESS_ERROR = 0.03  # below it, a linear codec that seldom won in training is not tried
 
 
-class PathCodec(ImageCodec):
+class _Choice(NamedTuple):
+    """Some reports, and the coder that suits them."""
+
+    variant: int
+    coder: PathCoder
+    reports: np.ndarray
+
+
+class PathCodec(Codec):
     name = "paths"
+    Options = RatioOptions
     min_bits = 40
     default_bits = 2048
     trims_payloads = True
     uses_known_noise = True
+    settings = ("effort",)
 
-    def __init__(self, coder: PathCoder, linear: KltCodec) -> None:
-        super().__init__(linear.shape)
-        self.coder = coder
-        self.linear = linear
-        self.site = linear.site
-        self.band_rows = linear.shape[0]  # of the images that it gives back
-        self._on_bands: dict[int, PathCodec] = {}
-
-    @classmethod
-    def fit_images(cls, images: Images, options: RatioOptions, site: Site) -> Self:
-        examples = images.examples(examples_wanted(images.shape))
-        size = min(max(options.codeword_size(images.shape), LINEAR_SIZE), 2 * examples.noisy[0].size)
-        linear = KltCodec.of_examples(examples, size, site, images.pairs.rng, LEAST_SHARE)
-        codec = cls(learn_coder(examples.noisy, images.pairs.link.band.uncut), linear)
-        codec.learn_own_floor(images)
-        trial = examples.noisy[-TRIAL_SAMPLES:]
-        share = np.mean([codec._is_linear(codec.encode_images(trial, bits)) for bits in TRIAL_BITS])
-        flag_bits = 0 if share > 7 / 8 else int(np.clip(np.rint(-np.log2(share + 1e-3)), 1, 6))
-        return cls(replace(codec.coder, flag_bits=flag_bits), linear)
+    def __init__(self, shape: Shape, model: PathModel, trained: PathSite | None = None) -> None:
+        super().__init__(shape)
+        self.model = model
+        self.trained = trained
+        self.effort = USUAL_EFFORT
+        self._coders: dict[tuple[Link, int, int], list[PathCoder]] = {}
 
     @classmethod
-    def fit_denoiser(cls, examples: ImagePairs, rng: np.random.Generator) -> Callable[[Channels], Channels]:
-        """`denoise_images` alone, which needs no tables or quantiser and so is learned in seconds."""
-        _, rows, columns = examples.noisy.shape
-        size = min(LINEAR_SIZE, 2 * rows * columns)
-        linear = KltCodec((rows, columns), size, *principal_components(examples, size // 2, rng))
-        return cls(learn_array(examples.noisy), linear).denoise_images
+    def fit(cls, pairs: Pairs, options: RatioOptions) -> Self:
+        from ancinet.codecs.path_training import train_paths
 
-    @staticmethod
-    def row_worth(profile: np.ndarray) -> np.ndarray:
-        return 1 + PRIOR_WEIGHT * np.log(profile / profile.max())
+        return train_paths(cls, pairs, options)
 
-    @property
-    def image_rows(self) -> int:
-        return min(self.band_rows, self.shape[0] + 2 * MARGIN)
+    def configure(self, **settings: Any) -> None:
+        super().configure(**settings)
+        effort_of(self.effort)
 
     def accept(self, link: Link, source: str) -> Link:
-        trained = self.site.link.panel if self.site.link else None
-        if trained and trained.is_declared and link.panel.is_declared and trained.sizes != link.panel.sizes:
-            raise AncinetError(f"this model is for a {trained} array, but {source} has {link.panel}")
-        return super().accept(link, source)
+        known = self.site.link.panel if self.site.link else None
+        if known and not link.panel.is_declared and known.ports == link.panel.ports and known.ports > known.columns:
+            link = replace(link, panel=known)
+        Frame(link, link.band.subcarriers).space  # noqa: B018 - it refuses what is past the limits
+        return link
 
-    def window(self, link: Link) -> Window:
-        window = super().window(link)
-        if window.choices == 1 or link.band.is_cut or window.aligns:
-            return window
-        return replace(window, ignores_sidelobes=True)
+    def least_bits(self, link: Link) -> int:
+        gains = link.receivers * link.panel.polarisations
+        return self.min_bits + 4 * (gains - 1) + max(0, (link.entries // link.receivers).bit_length() - 12)
 
-    def on_band(self, band: Band) -> "PathCodec":
-        """Paths have sidelobes all over a whole band, and the decoder can put them there."""
-        rows = band.subcarriers
-        is_own = rows == self.shape[0] and band.uncut in (None, self.coder.subcarriers)
-        if is_own or band.is_cut:
-            return self
-        if rows not in self._on_bands:
-            codec = copy.copy(self)
-            codec.coder = self.coder.on_band(rows, MARGIN)
-            codec.lead = codec.coder.lead
-            codec.band_rows = rows
-            self._on_bands[rows] = codec
-        return self._on_bands[rows]
+    def usual_bits(self, link: Link) -> int:
+        return min(link.receivers * self.default_bits, MAX_BITS)
 
-    def paths(self, noisy: Any) -> list[Paths]:
-        """The paths fitted to each sample of `noisy`, complex [sample, delay, angle], strongest first."""
-        csi = filled(self.take(noisy))
-        window = self.window(csi.link)
-        inner = self.on_band(csi.link.band)
-        starts = window.place(csi) // window.resolution * window.resolution
-        images = window.cut(csi, starts, inner.image_rows, inner.lead)
-        first_rows = np.repeat(starts // window.resolution - inner.lead, csi.link.receivers)
+    @property
+    def can_denoise(self) -> bool:
+        return True
 
-        def fit(span: slice) -> list[Paths]:
-            fitted = inner.coder.fit(images[span], inner.coder.most_paths(MAX_BITS))
-            found = (inner.coder.paths_of(fitted, index) for index in range(len(fitted.counts)))
-            return [_moved(paths, row, csi.link.band) for paths, row in zip(found, first_rows[span], strict=True)]
+    def paths(self, noisy: Any, **reading: Any) -> list[Paths]:
+        """The paths fitted to each report of `noisy`, strongest first. It takes what `encode` takes."""
 
-        return [paths for some in thread_map(fit, spans(len(images), BATCH)) for paths in some]
+        def fit(csi: Csi) -> list[Paths]:
+            found: dict[int, Paths] = {}
+            for _, coder, reports in self._choices(csi, NO_FLAG):
+                fitted = coder.fit(csi[reports].plain, coder.most_paths(MAX_BITS))
+                found |= {report: coder.paths_of(fitted, index) for index, report in enumerate(reports)}
+            return [found[report] for report in range(len(csi))]
 
-    def recognises(self, noisy: Channels) -> np.ndarray:
-        return self.linear.recognises(self._window_of(noisy))
+        return [paths for some in _in_batches(fit, self.take(noisy, **reading)) for paths in some]
 
-    def _window_of(self, images: Channels) -> Channels:
-        """The rows that the linear codec takes."""
-        return np.ascontiguousarray(images[:, self.lead : self.lead + self.shape[0]])
+    def encode_reports(self, csi: Csi, bits: Any) -> np.ndarray:
+        variant_bits = len(self._periods(csi.link)) - 1
+        own_bits = bits - variant_bits
+        flag_bits = self._flag_bits(csi.link, own_bits)
 
-    def _widened(self, windows: Channels, rows: int) -> Channels:
-        """Undo `_window_of`, for images of `rows` rows."""
-        after = rows - self.lead - self.shape[0]
-        return np.pad(windows, ((0, 0), (self.lead, after), (0, 0))) if rows > self.shape[0] else windows
+        def encode(some: Csi) -> np.ndarray:
+            variants = np.empty(len(some), np.int64)
+            rows = np.empty((len(some), payload_bytes(own_bits)), np.uint8)
+            for variant, coder, reports in self._choices(some, flag_bits):
+                variants[reports] = variant
+                rows[reports] = self._encode(coder, some[reports], own_bits)
+            return sharing.join_payloads(variants, variant_bits, rows, 1, bits)
 
-    def _linear_wins(
-        self, noisy: Channels, fitted: Fitted, by_paths: Channels, counts: Any, linear: Channels, most: float
-    ) -> np.ndarray:
-        """By Stein's estimate of the error: the distance from the noisy sample, plus twice the noise absorbed."""
-        rows = noisy.shape[1]
-        shares = self.linear.shares
-        linear_freedom = np.minimum((shares / (shares + fitted.noises[:, None])).sum(axis=1), most)
-        absorbed = (linear_freedom - PATH_FREEDOM * counts) * fitted.noises * fitted.norms**2
-        linear_error = energies(noisy - self._widened(linear, rows)) + energies(by_paths[:, rows:])
-        return linear_error + 2 * absorbed < energies(noisy - by_paths[:, :rows])
+        return np.concatenate(_in_batches(encode, csi))
 
-    def _fit(self, noisy: Channels, linear: Channels, bits: int, known: np.ndarray) -> Fitted:
-        """Paths until what they leave is noise. `known` [sample] is its power in an entry, or NaN."""
-        limit = self.coder.most_paths(bits)
-        if not np.isnan(known).any():
-            return self.coder.fit(noisy, limit, known)
-        fitted = self.coder.fit(noisy, limit)
-        doubtful = np.flatnonzero(fitted.counts < limit)
-        for estimate in lambda: self.coder.render(fitted), lambda: self._widened(linear, noisy.shape[1]):
-            if len(doubtful):
-                some = noisy[doubtful]
-                residual = some - estimate()[doubtful, : noisy.shape[1]]
-                floors = evident_noise_power(some, residual, self.site.own_floors, self.recognises(some))
-                doubtful = doubtful[floors == 0]
-        if not len(doubtful):
-            return fitted
-        # What some took for noise may be channel, so they go on.
-        powers = known.copy()
-        powers[doubtful] = 0
-        return self.coder.fit(noisy, limit, powers)
+    def decode_reports(self, rows: np.ndarray, bits: Any, link: Link) -> Csi:
+        whole = link.with_band(nulls=()) if link.band.nulls else link
+        variant_bits = len(self._periods(link)) - 1
+        own_bits = bits - variant_bits
+        flag_bits = self._flag_bits(link, own_bits)
+        coders = self._coders_on(whole, flag_bits)
 
-    def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
-        def denoise(noisy: Channels, known: np.ndarray) -> Channels:
-            linear = self.linear.denoise_images(self._window_of(noisy), None if noise_powers is None else known)
-            fitted = self.coder.fit(noisy, self.coder.most_paths(MAX_BITS), known)
-            by_paths = self.coder.render(fitted)
-            wins = self._linear_wins(noisy, fitted, by_paths, fitted.counts, linear, np.inf)
-            return np.where(wins[:, None, None], self._widened(linear, self.band_rows), by_paths)
+        def decode(rows: np.ndarray) -> Channels:
+            variants, rows = sharing.split_payloads(rows, variant_bits, 1, bits)
+            channels = np.empty((len(rows), link.receivers, *link.shape), np.complex64)
+            is_linear = PathSite.is_linear(rows, flag_bits)
+            for variant, coder in enumerate(coders):
+                chosen = ~is_linear & (variants == variant)
+                channels[chosen] = coder.decode(rows[chosen], own_bits).reshape(-1, *channels.shape[1:])
+            if self.trained and is_linear.any():
+                channels[is_linear] = self.trained.decode(rows[is_linear], own_bits, flag_bits, whole).images[:, 0]
+            return channels
 
-        self.linear.site = self.site
-        return map_rows(denoise, noisy, _or_unknown(noise_powers, len(noisy)), rows=BATCH)
+        return Csi.of_images(map_rows(decode, rows, rows=4 * _batch(link)), link)
 
-    def encode_images(self, noisy: Channels, bits: Any, noise_powers: np.ndarray | None = None) -> np.ndarray:
-        flag = self.coder.flag_bits
+    def denoise_reports(self, noisy: Csi) -> Csi:
+        def denoise(some: Csi) -> Channels:
+            estimate = self.estimate(some)
+            known = None if some.noise_powers is None else np.repeat(some.noise_powers, some.link.receivers)
+            return with_unexplained(some.plain, estimate, known, self.site.own_floors, self._recognises(some))
 
-        # The linear codec runs in the pool too: outside it, it would bound what many cores can gain.
-        def encode(noisy: Channels, known: np.ndarray) -> np.ndarray:
-            told = None if noise_powers is None else known
-            linear_rows = self.linear.encode_images(self._window_of(noisy), bits - flag, told)
-            linear = self.linear.decode_images(linear_rows, bits - flag)
-            linear_bits = np.unpackbits(linear_rows, axis=1, count=bits - flag)
-            flagged = np.packbits(np.pad(linear_bits, ((0, 0), (flag, 0)), constant_values=1), axis=1)
-            fitted = self._fit(noisy, linear, bits, known)
-            coded = self.coder.encode(fitted, bits)
-            by_paths = self.coder.decode(coded.payloads, bits)
-            wins = self._linear_wins(noisy, fitted, by_paths, coded.counts, linear, bits / 5)
-            return np.where(wins[:, None], flagged, coded.payloads)
+        return Csi.of_images(np.concatenate(_in_batches(denoise, noisy)), noisy.link, noisy.steps)
 
-        self.linear.site = self.site
-        return map_rows(encode, noisy, _or_unknown(noise_powers, len(noisy)), rows=2 * BATCH)
-
-    def _is_linear(self, rows: np.ndarray) -> np.ndarray:
-        flag = self.coder.flag_bits
-        return rows[:, 0] >= 256 - (256 >> flag) if flag else rows[:, 0] < 255
-
-    def decode_images(self, rows: np.ndarray, bits: Any) -> Channels:
-        images = np.empty((len(rows), self.band_rows, self.shape[1]), np.complex64)
-        is_linear = self._is_linear(rows)
-        images[~is_linear] = map_rows(lambda some: self.coder.decode(some, bits), rows[~is_linear], rows=8 * BATCH)
-        if is_linear.any():
-            linear_bits = bits - self.coder.flag_bits
-            unflagged = np.packbits(np.unpackbits(rows[is_linear], axis=1)[:, self.coder.flag_bits : bits], axis=1)
-            linear = self.linear.decode_images(unflagged[:, : payload_bytes(linear_bits)], linear_bits)
-            images[is_linear] = self._widened(linear, self.band_rows)
-        return images
+    def estimate(self, csi: Csi) -> Channels:
+        """The model's own idea of a few reports, complex [report × rx, delay, angle], on a band without nulls."""
+        estimates = np.empty(csi.images.shape, np.complex64)
+        for _, coder, reports in self._choices(csi, NO_FLAG):
+            some = csi[reports]
+            fitted = coder.fit(some.plain, coder.most_paths(MAX_BITS), _known_noise(some))
+            best = coder.render(fitted).reshape(some.images.shape)
+            if self.trained and self.trained.takes(csi.link):
+                linear = self.trained.linear.estimate(some).images
+                freedoms = self.trained.freedoms(fitted.noises, csi.link) - coder.freedoms(fitted.counts)
+                wins = _is_closer(linear, best, some, freedoms, fitted)
+                best[wins] = linear[wins]
+            estimates[reports] = best
+        return estimates.reshape(-1, *csi.link.shape)
 
     def costs(self) -> tuple[Cost, Cost]:
-        half = Cost(self.linear.costs()[0].parameters, None)
+        linear = self.trained.linear.costs()[0].parameters if self.trained else 0
+        half = Cost(linear + self.model.parameters, None)
         return half, half
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        settings = {"subcarriers": self.coder.subcarriers, "flag_bits": self.coder.flag_bits}
-        return settings, self.coder.tensors() | prefixed("linear", self.linear.state()[1])
+        settings, tensors = self.trained.state() if self.trained else ({}, {})
+        if not self.model.is_first_format:
+            settings["homes"] = self.model.homes()
+        return settings, tensors | self.model.tensors()
 
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
-        coder = PathCoder.from_tensors(shape, int(settings["subcarriers"]), int(settings["flag_bits"]), tensors)
-        return cls(coder, KltCodec.from_state("klt", shape, {}, under("linear", tensors)))
+        trained = PathSite.from_state(shape, settings, tensors) if "flag_bits" in settings else None
+        if "homes" in settings:
+            model = PathModel.from_state(settings["homes"], tensors)
+        else:
+            space = make_space(shape[0], int(settings["subcarriers"]), shape[1])
+            model = PathModel.of_first_format(space, tensors, relative=False)
+        if not model.serves(relative=False):
+            raise AncinetError("the model has no tables for channels")
+        return cls(shape, model, trained)
+
+    @property  # type: ignore[override]
+    def site(self) -> Any:
+        return self._site
+
+    @site.setter
+    def site(self, site: Any) -> None:
+        """The linear codec places its window by it."""
+        self._site = site
+        if trained := getattr(self, "trained", None):
+            trained.linear.site = site
+
+    def _periods(self, link: Link) -> tuple[int, ...]:
+        """What the period of the delay axis may be. If there are two, each report says which."""
+        rows = link.band.subcarriers
+        if link.band.uncut:
+            return (link.band.uncut,)
+        if self.trained and rows == self.model.priors[0].space.sizes[0]:
+            return (self.trained.period,)
+        return (rows, CUT_SHARE * rows) if rows > 2 else (rows,)
+
+    def _flag_bits(self, link: Link, bits: int) -> int:
+        return self.trained.flag_bits_on(link, bits) if self.trained else NO_FLAG
+
+    def _coders_on(self, link: Link, flag_bits: int) -> list[PathCoder]:
+        key = link, flag_bits, self.effort
+        coders = self._coders.get(key)
+        if coders is None:
+            gains = self.trained.gains_of(link.panel) if self.trained else None
+            has_residuals = not self.model.is_first_format
+            coders = []
+            for period in self._periods(link):
+                frame = Frame(link, period, gains)
+                tables = self.model.tables_for(frame.space, relative=False)
+                coders.append(PathCoder(frame, tables, flag_bits, has_residuals, effort_of(self.effort)))
+            if len(self._coders) >= KEPT_LINKS:
+                self._coders.clear()
+            self._coders[key] = coders
+        return coders
+
+    def _choices(self, csi: Csi, flag_bits: int) -> list[_Choice]:
+        coders = self._coders_on(csi.link, flag_bits)
+        variants = np.zeros(len(csi), np.int64)
+        if len(coders) > 1:
+            trials = [coder.fit(csi.plain, TRIAL_PATHS, np.zeros(len(csi))) for coder in coders]
+            variants = np.argmin([each.fits.residuals[np.arange(len(csi)), each.counts - 1] for each in trials], axis=0)
+        return [_Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants)]
+
+    def _recognises(self, csi: Csi) -> Any:
+        return self.trained.recognises(csi) if self.trained and self.trained.takes(csi.link) else False
+
+    def _fit(self, coder: PathCoder, csi: Csi, bits: int) -> Fitted:
+        """Paths until what they leave is evidently noise."""
+        limit = coder.most_paths(bits)
+        fitted = coder.fit(csi.plain, limit, _known_noise(csi))
+        if csi.noise_powers is not None:
+            return fitted
+        doubtful = np.flatnonzero((fitted.counts < limit) | coder.may_send_residuals(bits))
+        doubtful = doubtful[~coder.leaves_plain_noise(fitted, doubtful, self.site.own_floors.residual)]
+        if len(doubtful):
+            by_paths = coder.render(fitted.some(doubtful))
+            doubtful = doubtful[~self._shows_noise(csi[doubtful], by_paths)]
+        if len(doubtful) and self.trained and self.trained.takes(csi.link):
+            some = csi[doubtful]
+            doubtful = doubtful[~self._shows_noise(some, self.trained.linear.estimate(some).plain)]
+        return coder.without_noise(fitted, doubtful, bits)
+
+    def _shows_noise(self, csi: Csi, estimate: Channels) -> np.ndarray:
+        floors = evident_noise_power(csi.plain, csi.plain - estimate, self.site.own_floors, self._recognises(csi))
+        return (floors > 0).reshape(len(csi), -1).mean(axis=1) >= 0.5
+
+    def _encode(self, coder: PathCoder, csi: Csi, bits: int) -> np.ndarray:
+        fitted = self._fit(coder, csi, bits)
+        rows, freedoms, errors = coder.encode(fitted, bits)
+        if self.trained is None or coder.flag_bits == NO_FLAG:
+            return rows
+        tried = np.flatnonzero((errors > HOPELESS_ERROR) | (coder.flag_bits < RAREST_FLAG))
+        if len(tried) and (coder.flag_bits < RAREST_FLAG or self.effort >= USUAL_EFFORT):
+            some = csi[tried]
+            linear_rows = self.trained.encode(some, bits, coder.flag_bits)
+            linear = self.trained.decode(linear_rows, bits, coder.flag_bits, csi.link).images
+            by_paths = coder.decode(rows[tried], bits).reshape(linear.shape)
+            linear_freedoms = np.minimum(self.trained.freedoms(fitted.noises[tried], csi.link), bits / 5)
+            wins = _is_closer(linear, by_paths, some, linear_freedoms - freedoms[tried], fitted.some(tried))
+            rows[tried[wins]] = linear_rows[wins]
+        return rows
 
 
-def _or_unknown(noise_powers: np.ndarray | None, samples: int) -> np.ndarray:
-    return np.full(samples, np.nan) if noise_powers is None else noise_powers
+def _is_closer(first: Channels, second: Channels, noisy: Csi, more_freedom: np.ndarray, fitted: Fitted) -> np.ndarray:
+    """By Stein's estimate of the error: the distance from the noisy report, plus twice the noise absorbed."""
+    ours, theirs = (energies((noisy.images - each).reshape(len(noisy), 1, -1)) for each in (first, second))
+    return ours + 2 * more_freedom * fitted.noises * fitted.norms**2 < theirs
 
 
-def _moved(paths: Paths, first_row: int, band: Band) -> Paths:
-    """`paths` of an image that begins at `first_row` of `band`, with delays from the band's own first row."""
-    if not first_row:
-        return paths
-    delays = (paths.delays + first_row + MARGIN) % band.subcarriers - MARGIN
-    # Gains have their phases at the centre of the band, which a shift in delay turns.
-    turn = np.exp(-1j * np.pi * (delays - paths.delays) * (1 - 1 / (band.uncut or band.subcarriers)))
-    return replace(paths, delays=delays, gains=paths.gains * turn)
+def _known_noise(csi: Csi) -> np.ndarray | None:
+    return None if csi.noise_powers is None else csi.noise_powers.ravel()
+
+
+def _batch(link: Link) -> int:
+    return min(BATCH, max(1, BATCH_ENTRIES // link.entries))
+
+
+def _in_batches(function: Callable[[Csi], Any], csi: Csi) -> list[Any]:
+    """`function` of a few reports at a time, on every core. Each report is a user of its own, with its nulls filled."""
+    reports = csi.holding(csi.stored.reshape(-1, 1, *csi.stored.shape[2:]))
+
+    def apply(span: slice) -> Any:
+        some = filled(reports[span])
+        some = some.holding(some.stored) if some.is_over_delay else Csi.of_images(some.images, some.link)
+        some.noise_powers = None if csi.noise_powers is None else csi.noise_powers.reshape(-1, 1)[span]
+        return function(some)
+
+    return thread_map(apply, spans(len(reports), _batch(csi.link)) or [slice(0, 0)])

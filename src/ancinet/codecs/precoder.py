@@ -11,7 +11,9 @@ from ancinet.codecs.site import Site
 from ancinet.core.arrays import Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Link, Panel
+from ancinet.csi.link import Band, Link, Panel
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.model import PathModel
 from ancinet.csi.precoders import precoders_of, precoding_panel
 from ancinet.multipath.precoder_coder import PrecoderCoder
 from ancinet.sources.pairs import Pairs
@@ -27,10 +29,12 @@ class PrecoderCodec(Codec):
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 
-    def __init__(self, subbands: int, panel: Panel, coder: PrecoderCoder) -> None:
+    def __init__(self, subbands: int, panel: Panel, model: PathModel) -> None:
         super().__init__((subbands, panel.ports))
         self.panel = panel
-        self.coder = coder
+        self.model = model
+        frame = _frame(subbands, panel)
+        self.coder = PrecoderCoder(frame, model.tables_for(frame.space, relative=True))
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
@@ -66,15 +70,19 @@ class PrecoderCodec(Codec):
         return Csi.of_values(self.coder.decode(payloads, sharing.share_of(bits, 0, link.receivers)), link)
 
     def costs(self) -> tuple[Cost, Cost]:
-        half = Cost(self.coder.parameters, None)
+        half = Cost(self.model.parameters, None)
         return half, half
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        return {"array": list(self.panel.sizes)}, self.coder.tensors()
+        return {"array": list(self.panel.sizes)}, self.model.tensors()
 
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
         panel = Panel.parse(settings["array"])
         if panel.ports != shape[1]:
             raise AncinetError("the model's array does not have its number of ports")
-        return cls(shape[0], panel, PrecoderCoder.from_tensors(shape[0], panel.sizes, tensors))
+        return cls(shape[0], panel, PathModel.of_first_format(_frame(shape[0], panel).space, tensors, True))
+
+
+def _frame(subbands, panel):
+    return Frame(Link(panel, Band(subbands)), subbands)

@@ -24,7 +24,6 @@ class Window:
     worth: np.ndarray
     usual_start: int | None = None  # where one window served a whole site, whose fixed delays a model has learned
     aligns: bool = False  # whether the model has learned one shape of channel, which every report is moved onto
-    ignores_sidelobes: bool = False  # for a model that puts them back itself
 
     @property
     def rows(self) -> int:
@@ -51,7 +50,7 @@ class Window:
         """For each report, in the order of user and time, the start that recovers the most."""
         if self.choices == 1:
             return np.zeros(len(csi) * csi.steps, np.int64)
-        signal = above_floor(delay_powers(csi, self.resolution, self.ignores_sidelobes))
+        signal = above_floor(delay_powers(csi, self.resolution))
         missed = signal.sum(axis=1, keepdims=True) / self.resolution - self.recovered(signal)
         best = missed.argmin(axis=1)
         if self.usual_start is None:
@@ -64,25 +63,25 @@ class Window:
         comb[:: self.resolution][: self.rows] = self.worth
         return np.fft.irfft(np.fft.rfft(powers) * np.fft.rfft(comb).conj(), len(comb))
 
-    def cut(self, csi: Csi, starts: np.ndarray, rows: int, lead: int = 0) -> Channels:
-        """Images [sample, row, angle] of `rows` rows, from `lead` rows before each report's start."""
+    def cut(self, csi: Csi, starts: np.ndarray, rows: int) -> Channels:
+        """Images [sample, row, angle] of `rows` rows, from each report's start."""
         if self.choices == 1:
             return csi.plain
-        turned = _by_report(csi.values, csi.link) * self._ramps(starts, lead)
+        turned = _by_report(csi.values, csi.link) * self._ramps(starts)
         kept = dft(turned, -2, inverse=True)[:, :, :rows]
         return dft(kept, -1).reshape(-1, rows, csi.link.panel.ports)
 
-    def restore(self, images: Channels, starts: np.ndarray, link: Link, lead: int = 0) -> Csi:
+    def restore(self, images: Channels, starts: np.ndarray, link: Link) -> Csi:
         """Undo `cut`, with zeros in the rows that `images` lack. Each report becomes a user."""
         if self.choices == 1:
             return Csi.of_images(images, link)
         values = _by_report(dft(dft(images, -1, inverse=True), -2, points=self.band.subcarriers), link)
-        values *= self._ramps(starts, lead).conj()
+        values *= self._ramps(starts).conj()
         return Csi.of_values(values, link)
 
-    def _ramps(self, starts: np.ndarray, lead: int) -> np.ndarray:
+    def _ramps(self, starts: np.ndarray) -> np.ndarray:
         """The phases [report, 1, frequency, 1] that advance each report by its start."""
-        turns = np.outer(starts - lead * self.resolution, np.arange(self.band.subcarriers)) % self.choices
+        turns = np.outer(starts, np.arange(self.band.subcarriers)) % self.choices
         roots = np.exp(2j * np.pi * np.arange(self.choices) / self.choices).astype(np.complex64)
         return roots[turns][:, None, :, None]
 
@@ -91,14 +90,12 @@ def _by_report(array: np.ndarray, link: Link) -> np.ndarray:
     return array.reshape(-1, link.receivers, *link.shape)
 
 
-def delay_powers(csi: Csi, resolution: int, tapered: bool = False) -> np.ndarray:
+def delay_powers(csi: Csi, resolution: int) -> np.ndarray:
     """Each report's share of energy by delay, [report, row × resolution], on a grid `resolution` times as fine."""
     subcarriers = csi.link.band.subcarriers
     values = _by_report(csi.values, csi.link)
     norms = np.sqrt(csi.energies()).astype(np.float32).reshape(-1, 1, 1, 1)
     unit = (values.view(np.float32) / np.where(norms > 0, norms, 1)).view(np.complex64)
-    if tapered:
-        unit *= np.sin(np.pi * (np.arange(subcarriers, dtype=np.float32)[:, None] + 0.5) / subcarriers)
     # Power is the transform of the correlation over frequency, which a grid twice as fine already holds whole.
     parts = dft(unit, -2, inverse=True, points=2 * subcarriers).view(np.float32)
     twice_as_fine = 2 * np.einsum("urdp,urdp->ud", parts, parts).astype(np.float64)

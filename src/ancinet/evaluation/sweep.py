@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ancinet.codecs.base import Codec
-from ancinet.codecs.model_file import CODEBOOK, load
+from ancinet.codecs.model_file import configured, load
+from ancinet.codecs.options import Settings
 from ancinet.codecs.registry import is_network
 from ancinet.core.errors import AncinetError
-from ancinet.core.options import takes
+from ancinet.core.options import flag, gather, given, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.csi import metrics
@@ -37,7 +38,7 @@ DEFAULT_CNR_DB = 10
 log = logging.getLogger("ancinet")
 
 
-@takes(ReadOptions)
+@takes(Settings, ReadOptions)
 def evaluate(
     models: Any = (),
     data: Any = None,
@@ -54,10 +55,9 @@ def evaluate(
     recovered: Any = None,
     full_band: Any = None,
     network: Any = None,
-    combination: int | None = None,
     device: Any = None,
     on_progress: Callable[[float], None] | None = None,
-    **reading: Any,
+    **keywords: Any,
 ) -> list[Score]:
     """Score `models` (one, a list, or a dictionary by label) against all of the clean `data`.
 
@@ -76,12 +76,11 @@ def evaluate(
     recovered: Another tool's output, to score against `data`.
     full_band: A file with the CsiNet papers' HF_all, to score ρ as they do.
     network: Your own network's class, for a model that was trained on it.
-    combination: Fix etype2's parameter combination.
     device: Where the networks run: cpu, cuda, cuda:N or mps. By default a CUDA GPU, if there is one.
     on_progress: Is told the share that is done.
     """
-    options = ReadOptions(**reading)
-    codecs = _on_device(_load_all(models, network, combination), device)
+    options = gather(ReadOptions, keywords)
+    codecs = _on_device(_load_all(models, network, given(gather(Settings, keywords))), device)
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and (cnr is not None or noise != "gaussian"):
@@ -194,13 +193,15 @@ class _Sweep:
             yield Score(row.label, row.cnr_db, kind, users, blocked, bits, **fields)
 
 
-def _load_all(models: Any, network: Any, combination: int | None) -> dict[str, Codec]:
-    labelled = _labelled(models)
-    if combination is not None and CODEBOOK not in labelled.values():
-        raise AncinetError(f"--combination is a setting of {CODEBOOK} alone")
+def _load_all(models: Any, network: Any, settings: dict[str, Any]) -> dict[str, Codec]:
+    """Each model gets the settings that it has a use for."""
+    codecs = {label: load(model, network) for label, model in _labelled(models).items()}
+    for name in settings:
+        if not any(name in codec.settings for codec in codecs.values()):
+            raise AncinetError(f"{flag(name)} is not a setting of any of these models")
     return {
-        label: load(model, network, combination=combination if model == CODEBOOK else None)
-        for label, model in labelled.items()
+        label: configured(codec, {name: value for name, value in settings.items() if name in codec.settings})
+        for label, codec in codecs.items()
     }
 
 

@@ -1,8 +1,9 @@
-"""The path model that channels and precoders share. Codecs use `coder`, `precoder_coder` and `learning` alone.
+"""The path model that channels and precoders share. Codecs use `model`, `coder`, `precoder_coder` and `learning` alone.
 
-the model    geometry, atoms, algebra
-fitting      pursuit finds paths; gains solves for their gains and refines their positions
-rounding     budget searches the step; rounding, plans and placing turn paths into records
-the payload  syntax codes records with the tables of priors; records turns them back into paths
-batches      channel_kernels, precoder_kernels
+the model    geometry, atoms, targets, algebra; frames turns a link's data into its images
+the tables   model holds them; priors learns them; porting carries them to another link; levels guesses some
+fitting      sieve and pursuit find paths; gains solves for their gains and refines their positions
+rounding     budget searches the step; rounding, plans and placing turn paths into records; effort bounds it all
+the payload  syntax codes records; records turns them back into paths; residual codes what they leave
+batches      channel_kernels, precoder_kernels, residual_kernels
 """

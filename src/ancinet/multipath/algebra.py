@@ -81,8 +81,10 @@ def forward(factor: np.ndarray, values: np.ndarray, row: int) -> None:
 def backward(factor: np.ndarray, values: np.ndarray, count: int) -> None:
     """Back substitution with the transposed factor, on the first `count` rows of `values`."""
     for row in range(count - 1, -1, -1):
+        for later in range(row + 1, count):
+            weight = factor[later, row]
+            for column in range(values.shape[1]):
+                values[row, column] -= weight * values[later, column]
+        scale = 1 / factor[row, row]
         for column in range(values.shape[1]):
-            total = values[row, column]
-            for later in range(row + 1, count):
-                total -= factor[later, row] * values[later, column]
-            values[row, column] = total / factor[row, row]
+            values[row, column] *= scale

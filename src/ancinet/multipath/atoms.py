@@ -60,23 +60,29 @@ def overlap(first: Factors, i: int, second: Factors, j: int) -> float:
     return algebra.dot(first.rows, i, second.rows, j, ZERO) * algebra.dot(first.columns, i, second.columns, j, ZERO)
 
 
+@inner
+def fill_line(factors: Factors, atom: int, gains: np.ndarray, scale: float, line: np.ndarray) -> None:
+    """Fill `line` [plane × azimuth] with an atom's factor by column, times each of its `gains` and `scale`."""
+    azimuths = factors.columns.shape[1]
+    for plane in range(len(gains)):
+        for column in range(azimuths):
+            line[plane * azimuths + column] = scale * gains[plane] * factors.columns[atom, column]
+
+
 @allocating
 def add_atoms(
     space: Space, positions: np.ndarray, gains: np.ndarray, count: int, scale: float, image: np.ndarray
 ) -> None:
     """Add `scale` times the first `count` paths to `image`. `positions` are [path, axis], `gains` [path, plane]."""
-    azimuths = space.sizes[AZIMUTH]
     atom = new_factors(space, ONE)
-    line = np.empty((1, image.shape[1]), np.float32)
+    line = np.empty(image.shape[1], np.float32)
     for path in range(count):
         set_factors(space, positions[path], atom, ZERO, ONE)
-        for plane in range(space.planes):
-            for column in range(azimuths):
-                line[0, plane * azimuths + column] = scale * gains[path, plane] * atom.columns[0, column]
+        fill_line(atom, ZERO, gains[path], scale, line)
         for row in range(image.shape[0]):
             weight = atom.rows[0, row]
             for column in range(image.shape[1]):
-                image[row, column] += weight * line[0, column]
+                image[row, column] += weight * line[column]
 
 
 @kernel

@@ -10,17 +10,16 @@ from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import allocating, inner
 from ancinet.multipath import algebra, plans
 from ancinet.multipath.gains import covariance
-from ancinet.multipath.geometry import Space
+from ancinet.multipath.geometry import POLAR_PLANES, Space
 from ancinet.multipath.placing import new_basis
 from ancinet.multipath.plans import Plan
 from ancinet.multipath.pursuit import MAX_PATHS
-from ancinet.multipath.rounding import TradeOff, round_paths
-from ancinet.multipath.syntax import FIELDS, Tables
+from ancinet.multipath.rounding import Room, TradeOff, radius_of, round_paths
+from ancinet.multipath.syntax import LEVEL, Tables
+from ancinet.multipath.targets import Target
 
-BITS_A_PATH = {2: 13, 4: 18}  # by planes: less than paths cost on average, so no more than this allows are fitted
 LAGRANGE_MULTIPLIER = 0.117  # the squared steps of error that one bit is worth
 FINEST = 0.3  # steps below this share of the noise's amplitude would only code noise
-MOST_TRIES = 24
 
 # Two neighbouring steps bracket the budget. They and the next on each side are retried with other multipliers.
 FINER, TOO_FINE, FITTING, COARSER = range(4)
@@ -39,10 +38,11 @@ class Steps(NamedTuple):
 class Search(NamedTuple):
     """What holds for all the plans of one sample."""
 
-    bits: int  # of the payload, its header included
+    room: Room
     steps: Steps
     noise: float  # the power in an entry of the image
-    retries: int  # with other Lagrange multipliers
+    tries: int
+    retries: int  # of those, with other Lagrange multipliers
 
 
 class Choice(NamedTuple):
@@ -52,10 +52,11 @@ class Choice(NamedTuple):
     step_error: float  # of the first guess at the step, which helps the guess for the next plan
 
 
-def most_paths(space: Space, bits: int) -> int:
+def most_paths(space: Space, bits: int, share: float = 1.0) -> int:
     """How many paths are ever fitted for a budget. It bounds the time that dense input takes."""
-    by_size = math.prod(space.sizes) * space.planes // 6
-    by_bits = 2 + bits // BITS_A_PATH[space.planes]
+    by_size = math.prod(space.sizes) * space.planes // (space.planes + 4)
+    bits_a_path = min(8 + 2.5 * space.planes, 14 + space.planes)  # less than paths cost on average
+    by_bits = 2 + int(share * bits / bits_a_path)
     return max(1, min(MAX_PATHS - 1, by_size, by_bits))
 
 
@@ -68,7 +69,10 @@ def _bits_an_octave(space: Space) -> float:
 @inner
 def _predicted_octave(space: Space, log_sizes: float, count: int, bits: float) -> float:
     """Roughly log2 of the step at which `count` paths take `bits`, given the sum of log2 of their sizes."""
-    return min((log_sizes - (bits - 8.5 * count) / _bits_an_octave(space)) / count, -0.7)
+    at_one_step = 8.5  # the bits of a path whose size is one step, on the line that stronger ones follow
+    if space.planes > POLAR_PLANES:
+        at_one_step = 6 + space.planes * (2.05 - math.log2(space.planes) / 2)
+    return min((log_sizes - (bits - at_one_step * count) / _bits_an_octave(space)) / count, -0.7)
 
 
 @inner
@@ -83,7 +87,7 @@ def likely_count(space: Space, residuals: np.ndarray, found: int, bits: float, n
         log_sizes += math.log2(max(before - left, 1e-18)) / 2
         before = left
         squared_step = max(4 ** _predicted_octave(space, log_sizes, count, bits), FINEST**2 * noise)
-        error = left + count * (space.planes + space.axes) * squared_step / 12
+        error = left + count * ((space.planes + space.axes) * squared_step / 12 + (space.planes // 2 - 1) * noise)
         if error < least_error:
             best = count
             least_error = error
@@ -99,10 +103,10 @@ def _predicted_step(space: Space, sizes: np.ndarray, steps: Steps, bits: float) 
 
 
 @inner
-def _lowest_step(search: Search, largest_size: float, rings: int) -> int:
+def _lowest_step(search: Search, largest_radius: float, rings: int) -> int:
     """A finer step would code noise, or leave the strongest path beyond the last ring."""
     steps = search.steps
-    finest = max(FINEST * math.sqrt(search.noise), 1.1 * largest_size / rings, 1e-9)
+    finest = max(FINEST * math.sqrt(search.noise), 1.1 * largest_radius / rings, 1e-9)
     lowest = math.ceil((math.log2(finest) + steps.octave) * steps.per_octave)
     return min(max(steps.lowest, lowest), steps.highest)
 
@@ -119,35 +123,35 @@ def best_rounding(
     header: Coder,
     space: Space,
     tables: Tables,
-    image: np.ndarray,
+    target: Target,
     plan: Plan,
     search: Search,
     step_error: float,
     best_records: np.ndarray,
 ) -> Choice:
-    """Fill `best_records` with the rounding of `plan` that explains the most of `image` and fits after `header`.
+    """Fill `best_records` with the rounding of `plan` that explains the most of `target` and fits after `header`.
 
     `header` is a measuring coder, and is left as it came. `step_error` is from the sample's previous plan, or 0.
     """
     count = len(plan.sizes)
     steps = search.steps
-    records = np.empty((count + 2, FIELDS), np.int64)
+    records = np.empty((count + 2, LEVEL + space.planes), np.int64)
     waiting = plans.new_waiting(space, plan)
     basis = new_basis(space, count)
-    position_covariance = covariance(space, image, plan.positions)
+    position_covariance = covariance(space, plan.positions, plan.matches)
     log_multipliers = np.empty(4)  # for each retried step, over the usual multiplier
     after_header = rc.mark(header)
 
     # Bisect between a step that overflows the budget and one that fits it, then retry the steps around them.
-    lowest = _lowest_step(search, plan.sizes[0], tables.first_rings[-1])
+    lowest = _lowest_step(search, radius_of(space.planes, plan.sizes[0]), tables.first_rings[-1])
     too_fine = lowest - 1
     fitting = steps.highest + 1
-    predicted = _predicted_step(space, plan.sizes, steps, search.bits - rc.bits_used(header))
+    predicted = _predicted_step(space, plan.sizes, steps, search.room.paths - rc.bits_used(header))
     step = round(predicted + step_error)
     retries = 0
     best_energy = -1.0
     best_paths = best_step = 0
-    for _ in range(MOST_TRIES):
+    for _ in range(search.tries):
         is_bisecting = fitting - too_fine > 1
         retried = RETRIES[retries % len(RETRIES)]
         if is_bisecting:
@@ -162,7 +166,7 @@ def best_rounding(
 
         plans.restart(waiting, plan, position_covariance)
         trade_off = TradeOff(2 ** (step / steps.per_octave - steps.octave), multiplier)
-        rounded = round_paths(header, space, tables, image, plan, waiting, basis, trade_off, search.bits, records)
+        rounded = round_paths(header, space, tables, target, plan, waiting, basis, trade_off, search.room, records)
         rc.rewind(header, after_header)
         if rounded.energy > best_energy:
             best_energy = rounded.energy

@@ -1,214 +1,280 @@
-"""Channels to paths, payloads and back, for one array and one set of tables."""
+"""Channels to paths, payloads and back, for one link and one set of tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.bitstream import scaling
-from ancinet.core.arrays import Channels, Tensors, energies
-from ancinet.core.errors import AncinetError
+from ancinet.core.arrays import Channels
 from ancinet.csi.noise_floor import estimate_noise_power
-from ancinet.multipath import budget, channel_kernels, geometry, priors
-from ancinet.multipath.channel_kernels import Denoised, Format
-from ancinet.multipath.geometry import AZIMUTH, DELAY, Space
-from ancinet.multipath.pursuit import Fit, new_fits, pursue
+from ancinet.multipath import budget, channel_kernels, priors, residual
+from ancinet.multipath.channel_kernels import LEAST_RESIDUAL_BITS, NO_FLAG, Denoised, Format
+from ancinet.multipath.effort import USUAL_EFFORT, Effort, effort_of
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.geometry import DELAY, ELEVATION, OVERSAMPLING, Space, grid_positions
+from ancinet.multipath.pursuit import QUIETEST, Fit, Searched, new_fits, pursue
 from ancinet.multipath.records import Coded, PathSets, images_of, new_coded, new_path_sets
+from ancinet.multipath.residual_kernels import Paths as WrittenPaths
+from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import Tables
 
-BATCH = 32  # samples that a thread takes at a time
-MAX_FLAG_BITS = 6
 HIGHEST_OCTAVE = 96  # of a step; stray bytes must not overflow
+PLACING_FREEDOM = 1.5  # complex numbers' worth of noise that a path absorbs beside its gains: position and selection
+DENSE_BITS = 768  # from here on, or from half a bit a real number, a residual may pay
+MOST_NOISE = 0.7  # of a report's energy, for its paths to stand out
+PLAIN_ENTRIES = 512  # in fewer, the paths absorb too much of a floor for it to be judged quickly
+EVEN_DEVIATIONS = 3.5
+RESIDUAL_HOPE = 2.5  # how many times the paths' error a residual alone may leave, for a mixture to be tried
 
 
 @dataclass(frozen=True)
 class Paths:
-    """One sample's paths. A path on the grid fills the one entry [delay, angle] with its gain, up to a phase."""
+    """One report's paths. A path on the grid fills the one entry [delay, angle] with its gain, up to a phase."""
 
     delays: np.ndarray  # in rows
-    angles: np.ndarray  # in columns
-    gains: np.ndarray  # complex, with their phases at the centre of the band and of the array
+    angles: np.ndarray  # in bins of the transform over the array's columns
+    gains: np.ndarray  # complex [path] or [path, rx, polarisation], with phases at the centre of band and array
     noise_power: float  # in one entry
+    elevations: np.ndarray | None = None  # in bins of the transform over the array's rows, if it has several
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A few samples, scaled to unit energy and denoised, and their paths."""
+    """A few reports, scaled to unit energy, and their paths."""
 
     images: np.ndarray
+    norms: np.ndarray  # [report], before scaling
     fits: Fit  # with each number of paths
-    paths: PathSets  # the last of those, strongest first
-    norms: np.ndarray  # [sample], before scaling
-    noises: np.ndarray  # [sample], the power in an entry, as a share of the sample's energy
+    paths: PathSets  # the last of those, strongest first and denoised
+    noises: np.ndarray  # [report], the power in an entry, as a share of the report's energy
 
     @property
     def counts(self) -> np.ndarray:
-        """The number of paths in each sample."""
+        """The number of paths in each report."""
         return self.paths.counts
 
+    @property
+    def floors(self) -> np.ndarray:
+        """`noises`, with 0 where they only stand for the limits of precision."""
+        entries = self.images.shape[1] * self.images.shape[2] // 2
+        return np.where(self.noises * entries > 1.01 * QUIETEST, self.noises, 0)
 
-class Window(NamedTuple):
-    """The part of a whole band that paths are fitted to."""
+    def some(self, reports: slice | np.ndarray) -> "Fitted":
+        fits = Fit(*(each[reports] for each in self.fits))
+        paths = PathSets(*(each[reports] for each in self.paths))
+        return Fitted(self.images[reports], self.norms[reports], fits, paths, self.noises[reports])
 
-    rows: int
-    subcarriers: int  # the delay rows of the whole band
+
+class Encoded(NamedTuple):
+    payloads: np.ndarray
+    freedoms: np.ndarray  # [report], complex numbers' worth of noise that each has absorbed
+    errors: np.ndarray  # [report], about the share of its energy that its paths miss, noise aside
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PathCoder:
-    """Takes channels, complex [sample, `rows`, angle], a few at a time, on the calling thread."""
+    """Takes channels, complex [report × rx, delay, angle], a few at a time, on the calling thread."""
 
-    model_space: Space  # that the tables were learned in
+    frame: Frame
     tables: Tables
-    antenna_gains: np.ndarray  # complex [antenna]: what each multiplies the ideal array's response by
-    flag_bits: int  # payloads that begin with this many ones are left to another codec
-    window: Window | None = None  # set by `on_band`
-
-    @classmethod
-    def from_tensors(cls, shape: tuple[int, int], subcarriers: int, flag_bits: int, tensors: Tensors) -> Self:
-        """Undo `tensors`, for a model of `shape` (delay rows, antennas). Other tensors are ignored."""
-        rows, antennas = shape
-        if subcarriers < rows or not 0 <= flag_bits <= MAX_FLAG_BITS:
-            raise AncinetError("the model's settings are not valid")
-        space = geometry.make_space(rows, subcarriers, antennas)
-        antenna_gains = tensors["antenna_gains"].view(np.complex64).reshape(antennas)
-        return cls(space, priors.read_tables(space, tensors, relative=False), antenna_gains, flag_bits)
-
-    def tensors(self) -> Tensors:
-        """What a model file holds, beside the shape, `subcarriers` and `flag_bits`."""
-        return {"antenna_gains": self.antenna_gains.view(np.float32)} | priors.table_tensors(self.tables)
-
-    def on_band(self, subcarriers: int, margin: int) -> Self:
-        """The same tables on a whole band of `subcarriers` delay rows.
-
-        `fit` then takes the model's rows and up to `margin` more on each side. `decode` and `render` give all of the
-        band's rows, from the same first row. Paths may lie two rows outside the model's, and their gains are sound only
-        if their main lobes are seen, so the margin should be 3 or more.
-        """
-        model_rows = self.model_space.sizes[DELAY]
-        if subcarriers < model_rows:
-            raise AncinetError(f"a model of {model_rows} delay rows needs as many subcarriers, got {subcarriers}")
-        if margin < 0:
-            raise AncinetError(f"the margin must be 0 or more delay rows, got {margin}")
-        rows = min(subcarriers, model_rows + 2 * margin)
-        return replace(self, window=Window(int(rows), int(subcarriers)))
+    flag_bits: int = NO_FLAG  # payloads that begin with this many ones are left to another codec
+    has_residuals: bool = True
+    effort: Effort = effort_of(USUAL_EFFORT)  # noqa: RUF009
 
     @property
-    def rows(self) -> int:
-        """The delay rows that `fit` takes."""
-        return self.window.rows if self.window else self.model_space.sizes[DELAY]
-
-    @property
-    def lead(self) -> int:
-        """How many of those come before the model's row 0."""
-        return (self.rows - self.model_space.sizes[DELAY]) // 2
-
-    @property
-    def subcarriers(self) -> int:
-        """The period of the delay axis, in rows."""
-        return self.window.subcarriers if self.window else self.model_space.periods[DELAY]
+    def space(self) -> Space:
+        return self.frame.space
 
     def most_paths(self, bits: int) -> int:
         """The `limit` to fit with, for payloads of `bits`."""
-        return budget.most_paths(self._space, bits)
+        return budget.most_paths(self.space, bits, self.effort.paths)
+
+    def may_send_residuals(self, bits: int) -> bool:
+        return self.has_residuals and bits >= max(min(DENSE_BITS, self.frame.link.entries), 2 * LEAST_RESIDUAL_BITS)
 
     def fit(self, noisy: Channels, limit: int, noise_powers: np.ndarray | None = None) -> Fitted:
-        """Fit up to `limit` paths to each sample of `noisy`, complex [sample, `rows`, angle].
+        """Fit up to `limit` paths to each report of `noisy`.
 
-        `noise_powers` [sample] are the most that the noise in an entry may be; NaN is all that looks like it.
+        `noise_powers` [report] are the most that the noise in an entry may be. By default it is all that looks like it.
         """
-        if noisy.shape[1:] != self._phases.shape:
-            raise AncinetError(f"paths are fitted to samples of shape {self._phases.shape}, got {noisy.shape[1:]}")
-        ideal = _through_array(noisy, 1 / self.antenna_gains)
-        norms = np.sqrt(energies(ideal))
-        unit = scaling.divide(ideal, norms)
-        images = geometry.to_images((unit * self._phases)[:, :, None])
-        noises = estimate_noise_power(unit)
-        if noise_powers is not None:
-            noises = np.where(np.isnan(noise_powers), noises, noise_powers / np.where(norms > 0, norms, 1) ** 2)
-        noises += 1e-12
-        fits = new_fits(self._space, len(noisy), limit)
-        counts = np.zeros(len(noisy), np.int64)
-        pursue(self._space, *self._matched_filter, images, noises, fits, counts)
-        channel_kernels.shrink(self._space, fits, counts, noises)
-        last = np.arange(len(noisy)), counts - 1
-        paths = PathSets(fits.positions[last], fits.gains[last], counts)
-        return Fitted(images_of(self._space, paths), fits, paths, norms, noises)
+        images, norms = self.frame.images(noisy)
+        if noise_powers is None:
+            noise_powers = estimate_noise_power(noisy).reshape(len(norms), self.frame.link.receivers).mean(axis=1)
+        return self._fit(images, norms, limit, noise_powers / np.where(norms > 0, norms, 1) ** 2)
 
-    def encode(self, fitted: Fitted, bits: int, is_thorough: bool = True) -> Coded:
-        """Payloads of at most `bits` bits, with the number of paths in each."""
-        octaves = np.log2(np.where(fitted.norms > 0, fitted.norms, 1))
-        batch = Denoised(fitted.images, fitted.counts, octaves, fitted.noises)
-        form = Format(bits, self.flag_bits)
-        coded = new_coded(len(octaves), bits)
-        channel_kernels.encode(self._space, self.tables, batch, fitted.fits, form, is_thorough, coded)
+    def leaves_plain_noise(self, fitted: Fitted, reports: np.ndarray, own_floor: float) -> np.ndarray:
+        """Whether the paths of each of `reports` leave an even floor, far above the channel's `own_floor`.
+
+        It is a quick and strict form of `evident_noise_power`, which settles most reports.
+        """
+        rows, azimuths, _ = self.space.sizes
+        entries = self.frame.link.entries
+        paths = PathSets(*(each[reports] for each in fitted.paths))
+        squares = np.square(fitted.images[reports] - images_of(self.space, paths))
+        by_row = squares.reshape(len(reports), rows, 2 * entries // rows).sum(axis=2)
+        by_azimuth = squares.reshape(len(reports), 2 * entries // azimuths, azimuths).sum(axis=1)
+        left = by_row.sum(axis=1)
+        is_plain = (left > 3 * own_floor + 10 * QUIETEST) & (left < MOST_NOISE) & (entries >= PLAIN_ENTRIES)
+        for energies in by_row, by_azimuth:
+            lines = energies.shape[1]
+            deviations = (energies * lines / np.maximum(left, 1e-30)[:, None] - 1) * np.sqrt(entries / lines)
+            is_plain &= np.square(deviations).mean(axis=1) < 1 + EVEN_DEVIATIONS * np.sqrt(2 / lines)
+        return is_plain
+
+    def without_noise(self, fitted: Fitted, reports: np.ndarray, bits: int) -> Fitted:
+        """`fitted`, changed in place for some `reports` in which what looked like noise may be channel."""
+        limit = fitted.fits.residuals.shape[1]
+        fitted.noises[reports] = QUIETEST / self.frame.link.entries
+        # With a bit for each real number, a path that does not stand out is cheaper in the residual.
+        is_dense = self.may_send_residuals(bits) and bits >= 2 * self.frame.link.entries
+        stopped = reports[fitted.counts[reports] < limit]
+        if len(stopped) and not is_dense:
+            deeper = self._fit(fitted.images[stopped], fitted.norms[stopped], limit, np.zeros(len(stopped)))
+            for ours, theirs in zip((*fitted.fits, *fitted.paths), (*deeper.fits, *deeper.paths), strict=True):
+                ours[stopped] = theirs
+        return fitted
+
+    def code_paths(self, fitted: Fitted, bits: int, path_bits: int | None = None) -> Coded:
+        """Payloads of at most `bits` bits that hold only paths, which end by `path_bits`."""
+        batch = Denoised(fitted.paths, _octaves(fitted.norms), fitted.noises)
+        coded = new_coded(self.space, len(fitted.norms), bits, fitted.fits.residuals.shape[1])
+        room = bits if path_bits is None else path_bits
+        channel_kernels.encode(self.space, self.tables, batch, fitted.fits, self._form(bits), room, self.effort, coded)
         return coded
 
+    def encode(self, fitted: Fitted, bits: int) -> Encoded:
+        """Payloads of at most `bits` bits, with a residual wherever that comes out closer."""
+        coded = self.code_paths(fitted, bits)
+        errors = 1 - fitted.noises * self.frame.link.entries - coded.energies
+        encoded = Encoded(coded.payloads, self.freedoms(coded.counts), errors)
+        if self.may_send_residuals(bits):
+            for report in np.flatnonzero(fitted.norms > 0):
+                one = slice(report, report + 1)
+                self._try_residuals(fitted.some(one), Coded(*(each[one] for each in coded)), bits, encoded.freedoms[one])
+        return encoded
+
     def decode(self, payloads: np.ndarray, bits: int) -> Channels:
-        """Channels, complex [sample, delay, angle], from payloads, uint8 [sample, byte]."""
-        paths = new_path_sets(self._space, len(payloads))
-        octaves = np.empty(len(payloads))
-        form = Format(bits, self.flag_bits)
-        channel_kernels.decode(self._space, self.tables, np.array(payloads), form, paths, octaves)
-        return self._channels(paths, np.exp2(np.minimum(octaves, HIGHEST_OCTAVE)))
+        """Channels, complex [report × rx, delay, angle], from payloads, uint8 [report, byte]."""
+        return self.frame.channels(*self._decode(payloads, bits))
 
     def render(self, fitted: Fitted) -> Channels:
-        """The fitted paths as channels, complex [sample, delay, angle], before any rounding."""
-        return self._channels(fitted.paths, fitted.norms)
+        """The fitted paths as channels, before any rounding."""
+        return self.frame.channels(images_of(self.space, fitted.paths), fitted.norms)
+
+    def freedoms(self, counts: np.ndarray) -> np.ndarray:
+        """The complex numbers' worth of noise that so many paths absorb."""
+        return counts * (self.space.planes / 2 + PLACING_FREEDOM)
 
     def paths_of(self, fitted: Fitted, index: int) -> Paths:
-        """The paths of sample `index`, strongest first. Delays count from the first row that `fit` was given."""
+        """The paths of report `index`, strongest first."""
+        space = self.space
         norm = fitted.norms[index]
         count = fitted.counts[index] if norm > 0 else 0
-        positions = fitted.paths.positions[index, :count]
-        real, imaginary = fitted.paths.gains[index, :count].T
-        antennas = len(self.antenna_gains)
-        turns, angles = np.divmod(positions[:, AZIMUTH], antennas)
-        signs = (-1) ** (turns * (antennas - 1))  # a kernel of even length changes its sign with each period
+        origins = np.array(space.origins) - [0.5 * (space.spans[DELAY] == space.periods[DELAY]), 0, 0]
+        turns, positions = np.divmod(fitted.paths.positions[index, :count] - origins, space.periods)
+        delays, angles, elevations = (positions + origins).T
+        signs = (-1) ** (turns @ (np.array(space.periods) - 1))  # a kernel of even length changes its sign each period
+        gains = fitted.paths.gains[index, :count].view(np.complex128) * norm * signs[:, None]
+        link = self.frame.link
         return Paths(
-            delays=positions[:, DELAY].copy(),
+            delays=delays,
             angles=angles,
-            gains=(real + 1j * imaginary) * norm * signs,
+            gains=gains[:, 0] if space.planes == 2 else gains.reshape(count, link.receivers, link.panel.polarisations),
             noise_power=float(fitted.noises[index] * norm**2),
+            elevations=elevations if space.sizes[ELEVATION] > 1 else None,
         )
 
     @cached_property
-    def _space(self) -> Space:
-        """Where paths are fitted and coded."""
-        return geometry.seen_through(self.model_space, self.rows, self.subcarriers, self.lead)
+    def _grid(self) -> Grid:
+        return priors.make_grid(self.space, self.tables)
 
-    @cached_property
-    def _output_space(self) -> Space:
-        """Where paths are rendered."""
-        rows = self.subcarriers if self.window else self.rows
-        return geometry.seen_through(self.model_space, rows, self.subcarriers, self.lead)
+    def _form(self, bits: int) -> Format:
+        return Format(bits, self.flag_bits, self.has_residuals)
 
-    @cached_property
-    def _matched_filter(self) -> priors.MatchedFilter:
-        return priors.matched_filter(self._space, self.tables)
+    def _fit(self, images: np.ndarray, norms: np.ndarray, limit: int, noises: np.ndarray) -> Fitted:
+        space = self.space
+        noises = noises + 1e-12
+        fits = new_fits(space, len(images), limit)
+        paths = new_path_sets(space, len(images), limit)
+        if len(images):
+            pursue(space, self._grid, images, self._searched(images, limit), noises, self.effort, fits, paths.counts)
+            channel_kernels.shrink(space, images, fits, noises, paths)
+        return Fitted(images, norms, fits, paths, noises)
 
-    @cached_property
-    def _phases(self) -> np.ndarray:
-        return _straightening(self._space)
+    def _searched(self, images: np.ndarray, limit: int) -> Searched:
+        """The strongest delay rows of each image, with the neighbours that place its paths."""
+        space = self.space
+        rows = space.sizes[DELAY]
+        wanted = max(self.effort.least_rows, int(self.effort.rows_a_path * limit))
+        if wanted >= rows:
+            points = np.arange(len(grid_positions(space, DELAY)))
+            return Searched(np.tile(np.arange(rows), (len(images), 1)), np.tile(points, (len(images), 1)))
+        by_row = images.reshape(len(images), rows, -1)
+        powers = np.vecdot(by_row, by_row)
+        worth = powers + 0.3 * (np.roll(powers, 1, axis=1) + np.roll(powers, -1, axis=1))
+        chosen = np.sort(np.argpartition(-worth, wanted, axis=1)[:, :wanted])
+        points = OVERSAMPLING * (chosen[..., None] - space.origins[DELAY]) + np.arange(OVERSAMPLING)
+        return Searched(chosen, points.reshape(len(images), -1))
 
-    @cached_property
-    def _output_phases(self) -> np.ndarray:
-        return _straightening(self._output_space).conj()
+    def _decode(self, payloads: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+        """Images in steps, and each one's step."""
+        payloads = np.array(payloads)
+        paths = new_path_sets(self.space, len(payloads))
+        octaves = np.empty(len(payloads))
+        have_residuals = np.empty(len(payloads), bool)
+        channel_kernels.decode(self.space, self.tables, payloads, self._form(bits), paths, octaves, have_residuals)
+        images = images_of(self.space, paths)
+        for report in np.flatnonzero(have_residuals):
+            images[report] += residual.read(self.space, self.tables, self._form(bits), payloads[report])
+        return images, np.exp2(np.minimum(octaves, HIGHEST_OCTAVE))
 
-    def _channels(self, paths: PathSets, scales: np.ndarray) -> Channels:
-        images = images_of(self._output_space, paths)
-        ideal = geometry.from_images(images, self._output_space)[:, :, 0] * self._output_phases
-        return scaling.multiply(_through_array(ideal, self.antenna_gains), scales)
+    def _missed(self, fitted: Fitted, payloads: np.ndarray, bits: int) -> np.ndarray:
+        """What the one payload leaves of the one image."""
+        images, steps = self._decode(payloads, bits)
+        return fitted.images[0] - images[0] * np.float32(steps[0] / fitted.norms[0])
+
+    def _try_residuals(self, fitted: Fitted, coded: Coded, bits: int, freedom: np.ndarray) -> None:
+        """For one report: put in `coded` and `freedom` any split of the bits that Stein's estimate prefers."""
+        noise = fitted.floors[0]
+        missed = self._missed(fitted, coded.payloads, bits)
+        if noise and not _has_more_than_noise(missed, noise, self.space):
+            return
+        least_risk = _energy(missed) + 2 * noise * freedom[0]
+        error = least_risk - noise * self.frame.link.entries
+        has_spare_bits = _bits_used(coded) + LEAST_RESIDUAL_BITS < bits
+        splits = [Coded(*(each.copy() for each in coded))] if has_spare_bits else []
+        if residual.spectrum_of(self.space, fitted.images[0], noise, bits).error < RESIDUAL_HOPE * error:
+            shares = [share for share in (0, 1 / 6, 1 / 2) if share * bits < _bits_used(coded)]
+            splits += [self.code_paths(fitted, bits, int(share * bits)) for share in shares]
+        for split in splits:
+            missed = self._missed(fitted, split.payloads, bits)
+            spectrum = residual.spectrum_of(self.space, missed, noise, bits - _bits_used(split))
+            paths = WrittenPaths(_octaves(fitted.norms)[0], split.steps[0], split.records[0])
+            if residual.write(self.space, self.tables, self._form(bits), paths, missed, spectrum, split.payloads[0]):
+                absorbed = self.freedoms(split.counts)[0] + spectrum.freedom
+                risk = _energy(self._missed(fitted, split.payloads, bits)) + 2 * noise * absorbed
+                if risk < least_risk:
+                    least_risk = risk
+                    coded.payloads[0] = split.payloads[0]
+                    freedom[0] = absorbed
 
 
-def _straightening(space: Space) -> np.ndarray:
-    """The phases [delay, angle] that make atoms real."""
-    return np.outer(geometry.straightening(space, DELAY), geometry.straightening(space, AZIMUTH)).astype(np.complex64)
+def _octaves(norms: np.ndarray) -> np.ndarray:
+    return np.log2(np.where(norms > 0, norms, 1))
 
 
-def _through_array(channels: Channels, antenna_gains: np.ndarray) -> Channels:
-    if np.all(antenna_gains == 1):
-        return channels
-    by_antenna: np.ndarray = np.fft.ifft(channels) * antenna_gains
-    return np.fft.fft(by_antenna).astype(np.complex64, copy=False)
+def _energy(image: np.ndarray) -> float:
+    return float(np.square(image, dtype=np.float64).sum())
+
+
+def _bits_used(coded: Coded) -> int:
+    """Of the first payload, to the next byte."""
+    return 8 * len(np.trim_zeros(coded.payloads[0], "b"))
+
+
+def _has_more_than_noise(image: np.ndarray, noise: float, space: Space) -> bool:
+    """Whether the whole of `image`, or any of its delay rows, is well beyond what `noise` would give."""
+    by_row = np.square(image.reshape(space.sizes[DELAY], -1)).mean(axis=1) / (noise / 2)
+    numbers = image.size // len(by_row)
+    return bool(by_row.mean() > 1.2 or by_row.max() > 1 + 5 * np.sqrt(2 / numbers))

@@ -4,22 +4,16 @@
 then the n derivatives by each axis in turn.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ancinet.core.jit import ZERO, allocating, inlined, inner
+from ancinet.core.jit import ZERO, allocating, inner
 from ancinet.multipath import algebra, atoms
+from ancinet.multipath.atoms import Factors
 from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, MAX_AXES, Space
 
 FIRST_DAMPING = 0.02
 FOLLOWING_DAMPING = 0.2
 LONGEST_STEP = 0.4  # bins
-
-
-class Solution(NamedTuple):
-    explained: float  # energy
-    curvature: np.ndarray  # the Cholesky factor of the error's curvature by the positions, [axis × path] square
 
 
 @inner
@@ -29,40 +23,39 @@ def _fill_gram(vectors: np.ndarray, count: int, gram: np.ndarray) -> None:
             gram[i, j] = gram[j, i] = algebra.dot(vectors, i, vectors, j, ZERO)
 
 
-@inlined
-def _correlate(
-    space: Space, target: np.ndarray, positions: np.ndarray, gram: np.ndarray, projections: np.ndarray
-) -> None:
-    """Fill the functions' inner products with each other (the lower triangle) and with each plane of `target`."""
+@inner
+def _factors_of(function: int, count: int) -> tuple[int, int]:
+    """Which factors by row and by column make one of the functions of `count` paths."""
+    axis = function // count - 1
+    row = column = function % count
+    if axis == DELAY:
+        row += count
+    elif axis == AZIMUTH:
+        column += count
+    elif axis == ELEVATION:
+        row += 2 * count
+    return row, column
+
+
+@allocating
+def _overlaps(space: Space, positions: np.ndarray, gram: np.ndarray) -> Factors:
+    """Fill the lower triangle of the functions' inner products with each other, and return their factors."""
     count = len(positions)
     functions = len(gram)
     factors = atoms.new_factors(space, count)
     for path in range(count):
         atoms.set_factors(space, positions[path], factors, path, count)
-    rows, columns = factors
-    lines = np.empty((len(rows), target.shape[1]), np.float32)
-    algebra.multiply(rows, target, lines)
-    row_gram = np.empty((len(rows), len(rows)))
-    column_gram = np.empty((len(columns), len(columns)))
-    _fill_gram(rows, functions, row_gram)
-    _fill_gram(columns, functions, column_gram)
+    row_gram = np.empty((len(factors.rows), len(factors.rows)))
+    column_gram = np.empty((len(factors.columns), len(factors.columns)))
+    _fill_gram(factors.rows, functions, row_gram)
+    _fill_gram(factors.columns, functions, column_gram)
     row_of = np.empty(functions, np.int64)
     column_of = np.empty(functions, np.int64)
     for f in range(functions):
-        axis = f // count - 1
-        row = column = f % count
-        if axis == DELAY:
-            row += count
-        elif axis == AZIMUTH:
-            column += count
-        elif axis == ELEVATION:
-            row += 2 * count
-        row_of[f] = row
-        column_of[f] = column
-        for plane in range(space.planes):
-            projections[f, plane] = algebra.dot(columns, column, lines, row, plane * space.sizes[AZIMUTH])
+        row_of[f], column_of[f] = _factors_of(f, count)
         for g in range(f + 1):
-            gram[f, g] = row_gram[row, row_of[g]] * column_gram[column, column_of[g]]
+            gram[f, g] = row_gram[row_of[f], row_of[g]] * column_gram[column_of[f], column_of[g]]
+    return factors
 
 
 @inner
@@ -121,27 +114,43 @@ def _gauss_newton(
 
 @allocating
 def _solve(
-    space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float
-) -> Solution:
-    """Fill the best `gains` and, if `damping` is positive, the `steps` of Gauss-Newton."""
+    space: Space, image: np.ndarray, positions: np.ndarray, gains: np.ndarray, steps: np.ndarray, damping: float
+) -> float:
+    """Fill the best `gains` and, if `damping` is positive, the `steps` of Gauss-Newton. Return the energy explained."""
     count = len(positions)
     derivatives = count * space.axes if damping > 0 else 0
     gram = np.empty((count + derivatives, count + derivatives))
-    projections = np.empty((count + derivatives, space.planes))
-    curvature = np.empty((derivatives, derivatives))
-    _correlate(space, target, positions, gram, projections)
+    rows, columns = _overlaps(space, positions, gram)
+    lines = np.empty((max(count, derivatives), image.shape[1]), np.float32)
+    algebra.multiply(rows[: len(lines)], image, lines)
+    projections = np.empty((len(gram), space.planes))
+    for function in range(len(gram)):
+        row, column = _factors_of(function, count)
+        for plane in range(space.planes):
+            projections[function, plane] = algebra.dot(columns, column, lines, row, plane * space.sizes[AZIMUTH])
     explained = _least_squares(gram, projections, gains, count)
-    _gauss_newton(gram, projections, gains, damping, curvature, steps)
-    return Solution(explained, curvature)
+    _gauss_newton(gram, projections, gains, damping, np.empty((derivatives, derivatives)), steps)
+    return explained
 
 
-@inlined
-def covariance(space: Space, target: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The inverse of the error's curvature, [axis × path] square: how the rest best follow when one is moved."""
-    size = space.axes * len(positions)
-    gains = np.empty((len(positions), space.planes))
-    steps = np.empty((size, 1))
-    factor = _solve(space, target, positions, gains, steps, FOLLOWING_DAMPING).curvature
+@allocating
+def covariance(space: Space, positions: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """The inverse of the error's curvature, [axis × path] square: how the rest best follow when one is moved.
+
+    `matches` [path, plane] are the atoms' inner products with the image.
+    """
+    count = len(positions)
+    size = space.axes * count
+    gram = np.empty((count + size, count + size))
+    _overlaps(space, positions, gram)
+    projections = np.empty((count + size, space.planes))
+    for function in range(count + size):
+        for plane in range(space.planes):
+            projections[function, plane] = matches[function, plane] if function < count else 0.0
+    gains = np.empty((count, space.planes))
+    factor = np.empty((size, size))
+    _least_squares(gram, projections, gains, count)
+    _gauss_newton(gram, projections, gains, FOLLOWING_DAMPING, factor, np.empty((size, 1)))
     inverse = np.empty((size, size))
     for row in range(size):
         for column in range(size):
@@ -165,7 +174,7 @@ def _move(space: Space, positions: np.ndarray, steps: np.ndarray, length: float,
             moved[path, axis] = position
 
 
-@inlined
+@allocating
 def refine(
     space: Space, target: np.ndarray, positions: np.ndarray, gains: np.ndarray, tries: int, enough: float
 ) -> None:
@@ -177,12 +186,12 @@ def refine(
     moved_gains = np.empty((count, space.planes))
     damping = FIRST_DAMPING
     length = 1.0
-    best = _solve(space, target, positions, gains, steps, damping).explained
+    best = _solve(space, target, positions, gains, steps, damping)
     for attempt in range(tries):
         _move(space, positions, steps, length, moved)
         if attempt == tries - 1:
             damping = 0.0  # no step follows, so none is worked out
-        explained = _solve(space, target, moved, moved_gains, next_steps, damping).explained
+        explained = _solve(space, target, moved, moved_gains, next_steps, damping)
         if explained > best:
             algebra.copy_rows(moved, positions, count)
             algebra.copy_rows(moved_gains, gains, count)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.core.jit import ZERO, allocating, inlined, inner
-from ancinet.multipath import algebra, atoms, syntax
+from ancinet.multipath import algebra, atoms, syntax, targets
 from ancinet.multipath.atoms import Factors
 from ancinet.multipath.geometry import AZIMUTH, DELAY, MAX_AXES, Space
 from ancinet.multipath.records import position_of
 from ancinet.multipath.syntax import FINE, KIND, KINDS, PARENT, POSITION, RANKS, RING, Cells, Tables
+from ancinet.multipath.targets import Target
 
 REACH = 2.5  # bins within which an earlier path is tried as the parent along every axis
 ALIGNED = 0.4  # and within which it is tried along the delay alone, or the angles alone
@@ -24,7 +25,6 @@ class Basis(NamedTuple):
     cholesky: np.ndarray
     coefficients: np.ndarray  # before rounding, [record, plane]
     position: np.ndarray  # of the last record, [axis]
-    line: np.ndarray  # room for the image's rows, summed with an atom's weights
     trial_position: np.ndarray  # room for a record's position, [axis]
     rounded: np.ndarray  # room for a record's coefficient, [plane]
 
@@ -41,7 +41,6 @@ def new_basis(space: Space, size: int) -> Basis:
         cholesky=np.empty((size, size)),
         coefficients=np.empty((size, space.planes)),
         position=np.empty(MAX_AXES),
-        line=np.empty((1, space.planes * space.sizes[AZIMUTH]), np.float32),
         trial_position=np.empty(MAX_AXES, np.int64),
         rounded=np.empty(space.planes),
     )
@@ -111,7 +110,7 @@ def choose_position(
                     break
                 number = np.int64(tables.cells[axis, ring_class])
                 cells = Cells(tables.positions[axis, kind, strength], FINE * space.spans[axis], number)  # type: ignore[arg-type]
-                start = syntax.anchor(tables.relative, records, index, kind, parent, axis)
+                start = syntax.anchor(tables.anchored, records, index, kind, parent, axis)
                 placement = _cheapest_cell(cells, start, (wanted[axis] - space.origins[axis]) * FINE, error_weight)
                 trial[axis] = placement.position
                 cost += placement.cost
@@ -126,20 +125,11 @@ def choose_position(
 
 
 @inner
-def _project(space: Space, image: np.ndarray, record: np.ndarray, index: int, basis: Basis) -> float:
+def _project(space: Space, target: Target, record: np.ndarray, index: int, basis: Basis) -> float:
     """Extend the basis by a record's atom, fill its coefficient, and return that coefficient's energy."""
     position_of(space, record, basis.position)
     atoms.extend_basis(space, basis.position, basis.factors, basis.cholesky, index)
-    rows, columns = basis.factors
-    line = basis.line
-    for column in range(image.shape[1]):
-        line[0, column] = 0
-    for row in range(image.shape[0]):
-        weight = rows[index, row]
-        for column in range(image.shape[1]):
-            line[0, column] += weight * image[row, column]
-    for plane in range(space.planes):
-        basis.coefficients[index, plane] = algebra.dot(columns, index, line, ZERO, plane * space.sizes[AZIMUTH])
+    targets.match(target, basis.factors, index, basis.coefficients[index])
     algebra.forward(basis.cholesky, basis.coefficients, index)
     return algebra.row_energy(basis.coefficients, index)
 
@@ -148,7 +138,7 @@ def _project(space: Space, image: np.ndarray, record: np.ndarray, index: int, ba
 def settle(
     space: Space,
     tables: Tables,
-    image: np.ndarray,
+    target: Target,
     records: np.ndarray,
     index: int,
     basis: Basis,
@@ -157,7 +147,7 @@ def settle(
 ) -> float:
     """Add record `index` to the basis, and return its energy. `bit_energy` is the energy that a bit is worth."""
     record = records[index]
-    energy = _project(space, image, record, index, basis)
+    energy = _project(space, target, record, index, basis)
     if index == 0 or basis.cholesky[index, index] >= CROWDED:
         return energy
     # Beside an earlier path it is the direction of the offset that counts, so try the next cells too.
@@ -170,16 +160,16 @@ def settle(
         direction = -1 if move % 2 else 1
         length = FINE * space.spans[axis]
         cells = np.int64(tables.cells[axis, ring_class])
-        start = syntax.anchor(tables.relative, records, index, record[KIND], record[PARENT], axis)
+        start = syntax.anchor(tables.anchored, records, index, record[KIND], record[PARENT], axis)
         before = record[POSITION + axis]
         cell = (syntax.nearest_cell(length, cells, before - start) + direction) % cells
         record[POSITION + axis] = syntax.cell_position(length, cells, start, cell)
-        tried = _project(space, image, record, index, basis)
+        tried = _project(space, target, record, index, basis)
         basis_is_current = tried > energy + 1.5 * bit_energy
         if basis_is_current:
             energy = tried
         else:
             record[POSITION + axis] = before
     if not basis_is_current:
-        energy = _project(space, image, record, index, basis)
+        energy = _project(space, target, record, index, basis)
     return energy

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.core.jit import ONE, allocating, inlined, inner
-from ancinet.multipath import algebra, atoms
+from ancinet.multipath import algebra, atoms, targets
 from ancinet.multipath.atoms import Factors
 from ancinet.multipath.geometry import MAX_AXES, Space
 from ancinet.multipath.placing import Basis
+from ancinet.multipath.targets import Target
 
 FARTHEST = 0.2  # bins that a path may move to make up for another
 
@@ -57,21 +58,17 @@ def _pivot(gram: np.ndarray, unexplained: np.ndarray) -> tuple[int, float]:
 
 
 @allocating
-def plan_paths(space: Space, positions: np.ndarray, gains: np.ndarray, count: int) -> Plan:
-    """The plan of the first `count` paths, from `positions` [path, axis] and `gains` [path, plane]."""
+def plan_paths(space: Space, target: Target, positions: np.ndarray, count: int) -> Plan:
+    """The plan of the first `count` of `positions` [path, axis], to explain `target`."""
     factors = atoms.new_factors(space, count + 1)
     gram = np.empty((count, count))
+    matches = np.empty((count, space.planes))
     for path in range(count):
         atoms.set_factors(space, positions[path], factors, path, ONE)
+        targets.match(target, factors, path, matches[path])
         for other in range(path + 1):
             gram[path, other] = gram[other, path] = atoms.overlap(factors, path, factors, other)
         gram[path, path] += atoms.RIDGE
-    matches = np.empty((count, space.planes))
-    for path in range(count):
-        for plane in range(space.planes):
-            matches[path, plane] = 0.0
-            for other in range(count):
-                matches[path, plane] += gram[path, other] * gains[other, plane]
     unexplained = np.empty((count, space.planes))
     algebra.copy_rows(matches, unexplained, count)
     plan = Plan(np.empty((count, MAX_AXES)), np.empty((count, space.planes)), np.empty(count))

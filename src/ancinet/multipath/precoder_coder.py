@@ -11,6 +11,9 @@ from ancinet.core.threads import map_rows
 from ancinet.csi.precoders import unit_vectors
 from ancinet.multipath import geometry, precoder_kernels, priors
 from ancinet.multipath.budget import most_paths
+from ancinet.multipath.effort import USUAL_EFFORT, Effort, effort_of
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.sieve import Grid
 from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
 from ancinet.multipath.learning import learn_priors
 from ancinet.multipath.precoder_kernels import Matrix, Transforms
@@ -24,42 +27,30 @@ STARTS = 3  # choices of the subbands' phases that a fit starts from
 # This over the budget is how many starts are coded in full: short payloads gain the most, and cost the least.
 SEARCH_BITS = 335
 
-Array = tuple[int, int, int]  # columns, rows and polarisations
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PrecoderCoder:
     """Precoders are complex [sample, subband, port], with ports in the order polarisation, column, row."""
 
-    subbands: int
-    array: Array
+    frame: Frame
     tables: Tables
+    effort: Effort = effort_of(USUAL_EFFORT)  # noqa: RUF009
 
-    @classmethod
-    def learn(cls, precoders: Channels, array: Array) -> Self:
-        """A coder whose tables suit `precoders`, at every budget."""
-        subbands = precoders.shape[1]
-        space = _make_space(subbands, array)
+    def learned(self, precoders: Channels) -> Tables:
+        """Tables that suit `precoders`, at every budget."""
 
         def code(tables: Tables, samples: Channels, bits: int) -> Coded:
-            return cls(subbands, array, tables)._code(samples, bits, starts=1)
+            return PrecoderCoder(self.frame, tables)._code(samples, bits, starts=1)
 
-        tables = learn_priors(space, priors.first_tables(space, relative=True), precoders, code, BUDGETS)
-        return cls(subbands, array, tables)
-
-    @classmethod
-    def from_tensors(cls, subbands: int, array: Array, tensors: Tensors) -> Self:
-        """Undo `tensors`."""
-        return cls(subbands, array, priors.read_tables(_make_space(subbands, array), tensors, relative=True))
-
-    def tensors(self) -> Tensors:
-        """What a model file holds, beside the subbands and the array."""
-        return priors.table_tensors(self.tables)
+        return learn_priors(self._space, self.tables, precoders, code, BUDGETS)
 
     @property
-    def parameters(self) -> int:
-        """How many numbers are learned."""
-        return sum(table.size for table in priors.learned_tables(self.tables))
+    def subbands(self) -> int:
+        return self.frame.link.band.subcarriers
+
+    @property
+    def array(self):
+        return self.frame.link.panel.sizes
 
     def encode(self, precoders: Channels, bits: int) -> np.ndarray:
         """Payloads, uint8 [sample, ⌈bits / 8⌉], worked out on every core."""
@@ -69,9 +60,9 @@ class PrecoderCoder:
         """Precoders of unit norm in each subband, from payloads, uint8 [sample, byte]."""
         paths = new_path_sets(self._space, len(rows))
         precoder_kernels.decode(self._space, self.tables, np.array(rows), bits, paths)
-        by_delay = geometry.from_images(images_of(self._space, paths), self._space)
+        by_delay = self.frame.by_receiver(images_of(self._space, paths))
         beams = self._to_delays.conj().T @ by_delay.reshape(len(rows), self.subbands, self._ports)
-        return unit_vectors(beams @ self._to_beams.conj().T)
+        return unit_vectors(beams @ self.frame.to_beams.conj().T)
 
     @property
     def _ports(self) -> int:
@@ -80,24 +71,16 @@ class PrecoderCoder:
 
     @cached_property
     def _space(self) -> Space:
-        return _make_space(self.subbands, self.array)
+        return self.frame.space
 
     @cached_property
-    def _matched_filter(self) -> priors.MatchedFilter:
-        return priors.matched_filter(self._space, self.tables)
+    def _grid(self) -> Grid:
+        return priors.make_grid(self._space, self.tables)
 
     @cached_property
     def _to_delays(self) -> np.ndarray:
         """The unitary matrix [delay, subband]."""
         return geometry.straightening(self._space, DELAY)[:, None] * np.fft.ifft(np.eye(self.subbands), norm="ortho")
-
-    @cached_property
-    def _to_beams(self) -> np.ndarray:
-        """The unitary matrix [port, elevation × polarisation × azimuth]."""
-        columns, rows, polarisations = self.array
-        beams = np.fft.fft2(np.eye(self._ports).reshape(self._ports, polarisations, columns, rows), norm="ortho")
-        beams *= np.outer(geometry.straightening(self._space, AZIMUTH), geometry.straightening(self._space, ELEVATION))
-        return beams.transpose(0, 3, 1, 2).reshape(self._ports, self._ports)
 
     @cached_property
     def _transforms(self) -> Transforms:
@@ -108,7 +91,7 @@ class PrecoderCoder:
         columns, rows, polarisations = self.array
         # The first follows the strongest azimuth.
         by_azimuth = beams.reshape(len(beams), self.subbands, rows * polarisations, columns)
-        by_azimuth = by_azimuth @ self._matched_filter.grid.columns
+        by_azimuth = by_azimuth @ self._grid.by_azimuth
         strongest = np.square(np.abs(by_azimuth)).sum(axis=(1, 2)).argmax(axis=1)
         in_beam = by_azimuth[np.arange(len(beams)), :, :, strongest]
         of_beam = np.linalg.svd(in_beam, full_matrices=False).U[:, :, 0]
@@ -123,9 +106,9 @@ class PrecoderCoder:
         """The kernels' vectors, [sample × start, subband, elevation × plane × azimuth]."""
         columns, rows, polarisations = self.array
         count = len(unit) * starts
-        beams = unit @ self._to_beams
+        beams = unit @ self.frame.to_beams
         versions = beams[:, None] * np.exp(-1j * self._phase_references(beams)[:, :starts, :, None])
-        images = geometry.to_images(versions.reshape(count, self.subbands * rows, polarisations, columns))
+        images = self.frame.arranged(versions.reshape(count, 1, self.subbands, -1))
         return images.reshape(count, self.subbands, 2 * self._ports)
 
     def _code(self, precoders: Channels, bits: int, starts: int) -> Coded:
@@ -136,23 +119,19 @@ class PrecoderCoder:
         vectors = self._start_vectors(unit, starts)
         fits = new_fits(self._space, len(vectors), limit)
         scores = np.empty((len(vectors), limit))
-        precoder_kernels.pursue(self._space, *self._matched_filter, self._transforms, vectors, fits, scores)
+        precoder_kernels.pursue(self._space, self._grid, np.arange(2 * self.subbands), self.effort, self._transforms, vectors, fits, scores)
 
         promise = scores[:, limit // 2 :].sum(axis=1).reshape(len(unit), starts)
         tried = min(starts, max(1, SEARCH_BITS // bits))
         chosen = (np.argsort(-promise)[:, :tried] + starts * samples[:, None]).ravel()
         chosen_fits = Fit(*(field[chosen] for field in fits))
-        coded = new_coded(len(chosen), bits)
+        coded = new_coded(self._space, len(chosen), bits, limit)
         precoder_kernels.encode(self._space, self.tables, self._transforms, vectors[chosen], chosen_fits, bits, coded)
 
         recovered = self.decode(coded.payloads, bits).reshape(len(unit), tried, self.subbands, self._ports)
         similarities = np.square(np.abs(np.vecdot(recovered, unit[:, None]))).sum(axis=2)
         winners = similarities.argmax(axis=1) + tried * samples
         return Coded(*(field[winners] for field in coded))
-
-
-def _make_space(subbands: int, array: Array) -> Space:
-    return geometry.make_space(subbands, subbands, *array)
 
 
 def _in_parts(matrix: np.ndarray) -> Matrix:

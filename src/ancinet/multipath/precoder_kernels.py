@@ -11,13 +11,16 @@ import numpy as np
 
 from ancinet.bitstream import range_coder as rc
 from ancinet.core.jit import ONE, ZERO, allocating, inlined, inner, kernel
-from ancinet.multipath import algebra, atoms, budget, plans, syntax
+from ancinet.multipath import algebra, atoms, budget, plans, syntax, targets
 from ancinet.multipath.budget import Search, Steps
+from ancinet.multipath.effort import Effort
 from ancinet.multipath.gains import refine
-from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, MAX_AXES, Grid, Space
+from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, MAX_AXES, Space
 from ancinet.multipath.pursuit import Fit, add_path, fit_of
-from ancinet.multipath.records import MAX_RECORDS, Coded, PathSets, keep, to_paths
-from ancinet.multipath.syntax import FIELDS, Tables
+from ancinet.multipath.records import Coded, PathSets, keep, new_records, to_paths
+from ancinet.multipath.rounding import Room
+from ancinet.multipath.sieve import Grid, new_sieve
+from ancinet.multipath.syntax import Tables
 
 STEPS = Steps(octave=0.0, per_octave=12, lowest=-168, highest=0)  # no scale is sent, so the encoder is free to choose
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
@@ -148,7 +151,8 @@ def _advance(positions: np.ndarray, delay: float) -> None:
 def pursue(
     space: Space,
     grid: Grid,
-    prior: np.ndarray,
+    points: np.ndarray,
+    effort: Effort,
     transforms: Transforms,
     vectors: np.ndarray,
     fits: Fit,
@@ -159,15 +163,14 @@ def pursue(
     image = _new_image(space)
     model = _new_image(space)
     residual = _new_image(space)
-    penalties = np.empty(prior.shape, np.float32)
+    sieve = new_sieve(space, grid, points)
     for sample in range(len(vectors)):
         fit = fit_of(fits, sample)
         _transform(transforms.to_delays, vectors[sample], width, model.reshape(vectors.shape[1:]))
         align(width, transforms, vectors[sample], model, image)
         algebra.copy_rows(image, residual, len(image))
-        algebra.copy_rows(prior, penalties, len(prior))
         for count in range(len(fit.residuals)):
-            add_path(space, grid, image, residual, penalties, PRIOR_WEIGHT * algebra.energy(residual), fit, count)
+            add_path(space, grid, sieve, image, residual, PRIOR_WEIGHT * algebra.energy(residual), effort, fit, count)
             _subtract(image, residual, model)
             scores[sample, count] = align(width, transforms, vectors[sample], model, image)
             _subtract(image, model, residual)
@@ -182,14 +185,15 @@ def encode(
     width = space.sizes[AZIMUTH]
     limit = fits.residuals.shape[1]
     image = _new_image(space)
+    target = targets.of_image(image)
     model = _new_image(space)
-    records = np.empty((MAX_RECORDS, FIELDS), np.int64)
+    records = new_records(space)
     for sample in range(len(vectors)):
         header = rc.start(rc.MEASURE, coded.payloads[sample])
         centre = budget.likely_count(space, fits.residuals[sample], limit, bits - 12.0, 0.0)
         stride = 1 + centre // 12
         retries = 2 if centre < 8 else 0
-        search = Search(bits, STEPS, 0.0, retries)
+        search = Search(Room(bits, bits), STEPS, 0.0, 24, retries)
         best_score = -1.0
         best_count = 1
         step_error = 0.0
@@ -207,7 +211,7 @@ def encode(
                 _render(space, positions, gains, count, model)
             ascend(width, transforms, vectors[sample], model, image)
             refine(space, image, positions, gains, ONE, 0.0)
-            plan = plans.plan_paths(space, positions, gains, count)
+            plan = plans.plan_paths(space, target, positions, count)
             first_delay = plan.positions[0, DELAY]
             _advance(positions, first_delay)
             _advance(plan.positions, first_delay)
@@ -215,7 +219,7 @@ def encode(
                 _render(space, positions, gains, count, model)
                 ascend(width, transforms, vectors[sample], model, image)
 
-            choice = budget.best_rounding(header, space, tables, image, plan, search, step_error, records)
+            choice = budget.best_rounding(header, space, tables, target, plan, search, step_error, records)
             step_error = choice.step_error
             _render_records(space, records, choice.paths, model)
             score = align(width, transforms, vectors[sample], model, image)
@@ -224,13 +228,14 @@ def encode(
                 best_count = count
                 keep(coded, sample, records, choice.paths)
         coder = rc.start(rc.WRITE, coded.payloads[sample])
-        syntax.write_paths(coder, space, tables, coded.records[sample], bits)
+        syntax.code_paths(coder, space, tables, coded.records[sample], bits)
+        syntax.finish(coder, bits)
 
 
 @kernel
 def decode(space: Space, tables: Tables, payloads: np.ndarray, bits: int, paths: PathSets) -> None:
     """Fill `paths` from payloads, uint8 [sample, byte]."""
-    records = np.zeros((MAX_RECORDS, FIELDS), np.int64)
+    records = new_records(space)
     for sample in range(len(payloads)):
         coder = rc.start(rc.READ, payloads[sample])
         paths.counts[sample] = syntax.code_paths(coder, space, tables, records, bits)

@@ -4,19 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.bitstream.range_coder import cumulative, is_table
+from ancinet.bitstream.range_coder import TABLE_TOTAL, cumulative, is_table
 from ancinet.core.arrays import Tensors
 from ancinet.core.errors import AncinetError
+from ancinet.csi.dirichlet import dirichlet_rows
+from ancinet.multipath import levels
 from ancinet.multipath import syntax as s
-from ancinet.multipath.geometry import ELEVATION, MAX_AXES, OVERSAMPLING, Grid, Space, grid_positions, make_grid
+from ancinet.multipath.geometry import AZIMUTH, ELEVATION, MAX_AXES, OVERSAMPLING, POLAR_PLANES, Space, grid_positions
 from ancinet.multipath.pursuit import MAX_PATHS
+from ancinet.multipath.rounding import radius_of
+from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import Tables
 
 PER_BIN = s.FINE // s.TABLE_UNIT  # entries of a table of positions
 CELL = 0.65  # bins between positions, times the radius of the ring: it matches their error to that of the gain
 FLOOR = 0.03  # of each table of positions is uniform, for channels unlike those of training
-MOST_PENALTY = 10.5  # noise powers
+PENALTY_MARGIN = 3.5  # noise powers by which an unlikely place may cost more than under a flat prior
 MAX_RINGS = 2**12
+MAX_COUNT = 2**25
 
 _follows_parent = s.follows_parent.py_func  # takes arrays too
 
@@ -29,14 +34,10 @@ class Weights(NamedTuple):
     kinds: np.ndarray
     parents: np.ndarray
     positions: np.ndarray
+    levels: np.ndarray
 
 
-class MatchedFilter(NamedTuple):
-    grid: Grid
-    penalties: np.ndarray  # [grid row, grid column]: −ln of the chance that a weak new path lies in that bin
-
-
-def first_tables(space: Space, relative: bool) -> Tables:
+def guessed_tables(space: Space, relative: bool) -> Tables:
     """Tables that have seen no examples."""
     return _tables(space, relative, _guesses(space))
 
@@ -50,21 +51,27 @@ def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.n
     ends = records[np.arange(len(records)), counts]
     ends = ends[ends[:, s.ROOM] >= 0]  # a payload that ran out of room wrote no end
     kinds = _tally(guesses.kinds.shape, (later[:, s.RANK], later[:, s.STRENGTH], later[:, s.KIND]))
+    has_levels = space.planes > POLAR_PLANES
     weights = Weights(
         classes=_learn_classes(guesses.classes, np.concatenate([paths, ends])),
-        phases=_learn_phases(guesses.phases, later if tables.relative else paths),
+        phases=guesses.phases if has_levels else _learn_phases(guesses.phases, later if tables.relative else paths),
         kinds=_blend(kinds, guesses.kinds, 8),
         parents=_learn_parents(guesses.parents, paths, ranks),
         positions=_learn_positions(guesses.positions, space, tables, records, samples, ranks),
+        levels=_learn_levels(guesses.levels, paths, tables.relative) if has_levels else guesses.levels,
     )
     return _tables(space, tables.relative, weights)
 
 
-def matched_filter(space: Space, tables: Tables) -> MatchedFilter:
+def make_grid(space: Space, tables: Tables) -> Grid:
     """Where the pursuit looks for paths, and how much it holds against each place."""
-    delays, azimuths, elevations = (_chances(space, tables, axis) for axis in range(MAX_AXES))
-    chances = np.outer(np.outer(delays, elevations), azimuths)
-    return MatchedFilter(make_grid(space), np.minimum(-np.log(chances), MOST_PENALTY).astype(np.float32))
+    azimuths, elevations = (
+        dirichlet_rows(grid_positions(space, axis), space.sizes[axis], space.periods[axis])
+        for axis in (AZIMUTH, ELEVATION)
+    )
+    penalties = (-np.log(_chances(space, tables, axis)).astype(np.float32) for axis in range(MAX_AXES))
+    most_penalty = float(np.log(max(np.prod(space.spans), 1024))) + PENALTY_MARGIN
+    return Grid._make([elevations, np.ascontiguousarray(azimuths.T), *penalties, most_penalty, tables.anchored])
 
 
 def learned_tables(tables: Tables) -> list[np.ndarray]:
@@ -73,18 +80,30 @@ def learned_tables(tables: Tables) -> list[np.ndarray]:
 
 
 def table_tensors(tables: Tables) -> Tensors:
-    return {f"tables.{name}": value for name, value in tables._asdict().items() if name != "relative"}
+    return {f"tables.{name}": value for name, value in tables._asdict().items() if isinstance(value, np.ndarray)}
+
+
+def first_table_tensors(tables: Tables) -> Tensors:
+    """`table_tensors` as the first format has them."""
+    return {name: value for name, value in table_tensors(tables).items() if name != "tables.levels"}
+
+
+def read_first_tables(space: Space, tensors: Tensors, relative: bool) -> Tables:
+    """Undo `first_table_tensors`."""
+    tables = read_tables(space, tensors | {"tables.levels": cumulative(_guess_levels())}, relative)
+    return tables._replace(anchored=relative)
 
 
 def read_tables(space: Space, tensors: Tensors, relative: bool) -> Tables:
     """Undo `table_tensors`, refusing tables that the kernels could not index safely."""
-    expected = table_tensors(first_tables(space, relative))
+    expected = table_tensors(guessed_tables(space, relative))
     found = {name: np.array(tensors[name]) for name in expected}
-    tables = Tables._make([*found.values(), relative])
+    tables = Tables._make([*found.values(), relative, True])
     rings = tables.first_rings
     is_valid = (
         all(found[name].shape == like.shape and found[name].dtype == like.dtype for name, like in expected.items())
         and all(is_table(table) for table in [*learned_tables(tables), rings])
+        and all(table.max() <= MAX_COUNT for table in learned_tables(tables))
         and rings[1] == 1
         and rings[-1] < MAX_RINGS
     )
@@ -98,7 +117,7 @@ def read_tables(space: Space, tensors: Tensors, relative: bool) -> Tables:
 def _chances(space: Space, tables: Tables, axis: int) -> np.ndarray:
     """For each point of the matched filter along `axis`, the chance that a weak new path lies in its bin."""
     points = len(grid_positions(space, axis))
-    if tables.relative:
+    if tables.relative or points == 1:
         return np.full(points, 1 / space.spans[axis])
     entries = space.spans[axis] * PER_BIN
     counts = np.diff(tables.positions[axis, 0, 1:, : entries + 1]).sum(axis=0)
@@ -114,14 +133,29 @@ def _first_rings() -> np.ndarray:
     return np.array(rings, np.int32)
 
 
-def _tables(space: Space, relative: bool, weights: Weights) -> Tables:
+def _class_radii() -> np.ndarray:
     rings = _first_rings()
-    radii = (rings[:-1] + rings[1:]) / 2
-    cells_a_bin = np.minimum(radii / CELL, s.FINE / 2)
+    return (rings[:-1] + rings[1:]) / 2
+
+
+def grid_cells(space: Space) -> np.ndarray:
+    """How many cells the grid of positions has, [axis, class]."""
+    sizes = _class_radii() / radius_of.py_func(space.planes, 1.0)
+    cells_a_bin = np.minimum(sizes / CELL, s.FINE / 2)
     # A short kernel changes less with its position, and an axis of one bin not at all.
     sharpness = np.where(np.array(space.sizes) > 1, np.sqrt(1 - 1 / np.array(space.periods) ** 2), 0)
-    cells = np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, cells_a_bin)), 1)
-    return Tables._make([*map(cumulative, weights), rings, cells.astype(np.int32), relative])
+    return np.maximum(np.rint(np.outer(np.array(space.spans) * sharpness, cells_a_bin)), 1).astype(np.int32)
+
+
+def position_total(space: Space) -> int:
+    """The sum of the counts in a table of positions. It must dwarf the one that every entry has."""
+    return TABLE_TOTAL * max(1, max(space.spans) // 32)
+
+
+def _tables(space: Space, relative: bool, weights: Weights) -> Tables:
+    counts = {name: cumulative(each) for name, each in weights._asdict().items()}
+    counts["positions"] = cumulative(weights.positions, position_total(space))
+    return Tables(**counts, first_rings=_first_rings(), cells=grid_cells(space), relative=relative, anchored=True)
 
 
 def _guesses(space: Space) -> Weights:
@@ -131,6 +165,7 @@ def _guesses(space: Space) -> Weights:
         kinds=np.ones((s.RANKS, s.STRENGTHS, s.KINDS)),
         parents=np.tile(1 / np.arange(1, MAX_PATHS + 1), (s.KINDS, 1)),
         positions=_guess_positions(space),
+        levels=_guess_levels(),
     )
 
 
@@ -148,6 +183,10 @@ def _guess_phases() -> np.ndarray:
     previous, own = np.ogrid[: s.SECTORS + 1, : s.SECTORS]
     weights = np.where((previous == s.SECTORS) | (own >= previous), 1, 0.2)
     return np.tile(weights, (s.PHASE_CLASSES, s.ROOMS // 2, 1, 1))
+
+
+def _guess_levels() -> np.ndarray:
+    return np.tile(levels.bucket_weights(_class_radii() / s.RINGS_A_SPREAD), (s.LAYERS, 1, 1))
 
 
 def _guess_positions(space: Space) -> np.ndarray:
@@ -212,6 +251,12 @@ def _learn_phases(guess: np.ndarray, paths: np.ndarray) -> np.ndarray:
     return _blend(seen, nearby, 60)
 
 
+def _learn_levels(guess: np.ndarray, paths: np.ndarray, relative: bool) -> np.ndarray:
+    buckets = levels.buckets_of(paths[:, s.LEVEL :])
+    layers = np.minimum(np.arange(buckets.shape[1]) // POLAR_PLANES, s.LAYERS - 1) * relative
+    return _blend(_tally(guess.shape, (layers, paths[:, s.CLASS, None], buckets)), guess, 100)
+
+
 def _learn_parents(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """A parent competes only with those that came before the path, so the weights are found by iteration."""
     weights = guess.copy()
@@ -235,9 +280,7 @@ def _learn_positions(
         entries = space.spans[axis] * PER_BIN
         field = s.POSITION + axis
         # The anchors of `syntax.anchor`, for all paths at once.
-        anchors = np.zeros(len(paths), np.int64)
-        if tables.relative or axis == ELEVATION:
-            anchors = np.where(ranks > 0, records[samples, 0, field], 0)
+        anchors = np.where(ranks > 0, records[samples, 0, field], 0)
         of_parents = records[samples, paths[:, s.PARENT], field]
         anchors = np.where(_follows_parent(paths[:, s.KIND], axis), of_parents, anchors)
         # The entries that each path's cell covers, in the middle one of three periods, since cells wrap around.

@@ -8,9 +8,9 @@ import numpy as np
 from ancinet.bitstream.reports import payload_bytes
 from ancinet.core.jit import allocating, inner
 from ancinet.multipath import algebra, atoms, syntax
-from ancinet.multipath.geometry import MAX_AXES, Space, new_images
+from ancinet.multipath.geometry import MAX_AXES, POLAR_PLANES, Space, new_images
 from ancinet.multipath.pursuit import MAX_PATHS
-from ancinet.multipath.syntax import FIELDS, FINE, PHASE, POSITION, RING, SPLIT
+from ancinet.multipath.syntax import FINE, LEVEL, PHASE, POSITION, RING, SPLIT
 
 MAX_RECORDS = MAX_PATHS + 2
 
@@ -21,6 +21,8 @@ class Coded(NamedTuple):
     payloads: np.ndarray  # uint8 [sample, ⌈bits / 8⌉]
     records: np.ndarray  # [sample, path, field]
     counts: np.ndarray  # [sample], of paths
+    steps: np.ndarray  # [sample], the index of each one's step
+    energies: np.ndarray  # [sample], that the paths explain
 
 
 class PathSets(NamedTuple):
@@ -31,18 +33,21 @@ class PathSets(NamedTuple):
     counts: np.ndarray  # [sample]
 
 
-def new_coded(samples: int, bits: int) -> Coded:
+def new_coded(space: Space, samples: int, bits: int, limit: int) -> Coded:
+    """Room for payloads of up to `limit` paths."""
     return Coded(
         payloads=np.zeros((samples, payload_bytes(bits)), np.uint8),
-        records=np.zeros((samples, MAX_RECORDS, FIELDS), np.int64),
+        records=np.zeros((samples, limit + 2, LEVEL + space.planes), np.int64),
         counts=np.zeros(samples, np.int64),
+        steps=np.zeros(samples, np.int64),
+        energies=np.zeros(samples),
     )
 
 
-def new_path_sets(space: Space, samples: int) -> PathSets:
+def new_path_sets(space: Space, samples: int, limit: int = MAX_PATHS) -> PathSets:
     return PathSets(
-        positions=np.empty((samples, MAX_PATHS, MAX_AXES)),
-        gains=np.empty((samples, MAX_PATHS, space.planes)),
+        positions=np.empty((samples, limit, MAX_AXES)),
+        gains=np.empty((samples, limit, space.planes)),
         counts=np.zeros(samples, np.int64),
     )
 
@@ -52,6 +57,11 @@ def images_of(space: Space, paths: PathSets) -> np.ndarray:
     images = new_images(space, len(paths.counts))
     atoms.render(space, paths.positions, paths.gains, paths.counts, images)
     return images
+
+
+@allocating
+def new_records(space: Space) -> np.ndarray:
+    return np.zeros((MAX_RECORDS, LEVEL + space.planes), np.int64)
 
 
 @inner
@@ -71,6 +81,10 @@ def position_of(space: Space, record: np.ndarray, position: np.ndarray) -> None:
 @inner
 def coefficient_of(planes: int, record: np.ndarray, values: np.ndarray) -> None:
     """Fill `values` [plane] with a record's coefficient, in steps."""
+    if planes > POLAR_PLANES:
+        for plane in range(planes):
+            values[plane] = record[LEVEL + plane]
+        return
     split_angle = 0.0
     if planes > 2:
         split_angle = math.pi / 2 * (record[SPLIT] + 0.5) / syntax.splits(record[RING], planes)

@@ -3,6 +3,7 @@
 A path is its ring (the size of its coefficient, in steps), then its position on a grid that is finer the larger the
 ring, then its phases. Its kind says whether its delay and its azimuth are offsets from those of an earlier path.
 The order of paths within a class would carry nothing, so they go by rising phase, and the tables expect that.
+A path with more than two gains has only its class and its position, and then a level for each plane.
 
 A record is those integers for one path. `records` are int64 [path, field], and the first with ring 0 ends them.
 """
@@ -12,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
+from ancinet.bitstream.quantiser_kernels import code_level
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import ZERO, inlined, inner
-from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
+from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, POLAR_PLANES, Space
 
 FINE = 4096  # units of position in a bin
 TABLE_UNIT = 128  # of those, in one entry of a table of positions
@@ -29,6 +31,8 @@ STRENGTHS = 4  # how far its class is below the first path's
 SECTORS = 16  # of a turn of phase
 SECTORS_AT_ONCE = 2  # in the context of a class
 PHASE_CLASSES = 5  # the classes that have their own table of phases
+LAYERS = 4  # of a precoder, that have their own tables of levels
+RINGS_A_SPREAD = 4  # with levels, a ring is this many times their root mean square
 
 # The fields of a record: first what is sent.
 RING = 0
@@ -46,7 +50,7 @@ STRENGTH = 13
 PHASE_COUNT = 14
 SECTOR = 15
 PREVIOUS_SECTOR = 16
-FIELDS = 17
+LEVEL = 17  # one for each plane
 
 
 class Tables(NamedTuple):
@@ -57,9 +61,11 @@ class Tables(NamedTuple):
     kinds: np.ndarray  # [rank, strength, kind]
     parents: np.ndarray  # [kind, earlier path]
     positions: np.ndarray  # [axis, kind, strength, offset]
+    levels: np.ndarray  # [layer, class, bucket]
     first_rings: np.ndarray  # [class + 1]
     cells: np.ndarray  # [axis, class], how many the grid has
-    relative: bool  # for precoders: the first path's delay and phase are 0, and it anchors the rest
+    relative: bool  # for precoders: the first path's delay and phase are 0
+    anchored: bool  # whether the other paths' delays and azimuths count from the first's, as their elevations always do
 
 
 class Cells(NamedTuple):
@@ -100,11 +106,11 @@ def follows_parent(kind: int, axis: int) -> bool:
 
 
 @inner
-def anchor(relative: bool, records: np.ndarray, index: int, kind: int, parent: int, axis: int) -> int:
+def anchor(anchored: bool, records: np.ndarray, index: int, kind: int, parent: int, axis: int) -> int:
     """The position from which a path's grid along `axis` is laid out."""
     if follows_parent(kind, axis):
         return records[parent, POSITION + axis]
-    if index > 0 and (relative or axis == ELEVATION):
+    if index > 0 and (anchored or axis == ELEVATION):
         return records[0, POSITION + axis]
     return 0
 
@@ -198,7 +204,7 @@ def _code_position(coder: Coder, space: Space, tables: Tables, records: np.ndarr
         if tables.relative and index == 0 and axis == DELAY:
             number = np.int64(1)
         cells = Cells(tables.positions[axis, kind, record[STRENGTH]], length, number)  # type: ignore[arg-type]
-        start = anchor(tables.relative, records, index, kind, parent, axis)
+        start = anchor(tables.anchored, records, index, kind, parent, axis)
         cell = nearest_cell(length, number, record[POSITION + axis] - start)
         cell = _code_cell(coder, cell, cells, number, total_count(cells))
         record[POSITION + axis] = cell_position(length, number, start, cell)
@@ -230,6 +236,13 @@ def _code_phases(coder: Coder, planes: int, tables: Tables, record: np.ndarray, 
 
 
 @inner
+def level_table(tables: Tables, ring_class: int, plane: int) -> np.ndarray:
+    """A precoder's later layers lean less on the strongest paths."""
+    layer = min(plane // POLAR_PLANES, LAYERS - 1) if tables.relative else 0
+    return tables.levels[layer, ring_class]
+
+
+@inner
 def code_path(coder: Coder, space: Space, tables: Tables, records: np.ndarray, index: int, bits: int) -> bool:
     """Code record `index` of a payload of `bits`, or the end if its ring is 0. Return whether it was a path."""
     bits_left = bits - rc.whole_bits_used(coder)
@@ -244,26 +257,30 @@ def code_path(coder: Coder, space: Space, tables: Tables, records: np.ndarray, i
     if ring_class == 0:
         return False
     first_ring = np.int64(tables.first_rings[ring_class])
-    rings = tables.first_rings[ring_class + 1] - first_ring
-    record[RING] = first_ring + rc.uniform(coder, record[RING] - first_ring, rings)
+    has_levels = space.planes > POLAR_PLANES
+    rings = 1 if has_levels else tables.first_rings[ring_class + 1] - first_ring
+    record[RING] = first_ring + rc.uniform(coder, (record[RING] - first_ring) % rings, rings)
     _code_position(coder, space, tables, records, index)
-    _code_phases(coder, space.planes, tables, record, tables.relative and index == 0)
+    if has_levels:
+        for plane in range(space.planes):
+            record[LEVEL + plane] = code_level(coder, record[LEVEL + plane], level_table(tables, ring_class, plane))
+    else:
+        _code_phases(coder, space.planes, tables, record, tables.relative and index == 0)
     return True
 
 
-@inlined
+@inner
 def code_paths(coder: Coder, space: Space, tables: Tables, records: np.ndarray, bits: int) -> np.int64:
     """Code records up to the first with ring 0, and return how many there were."""
+    for index in range(len(records)):
+        records[index, ROOM] = -1  # stays so where no symbol is written
     count = ZERO
     while code_path(coder, space, tables, records, count, bits):
         count += 1
     return count
 
 
-@inlined
-def write_paths(coder: Coder, space: Space, tables: Tables, records: np.ndarray, bits: int) -> None:
-    """Write the records and end the payload, on as few bits as will do."""
-    for index in range(len(records)):
-        records[index, ROOM] = -1  # stays so where no symbol is written
-    code_paths(coder, space, tables, records, bits)
+@inner
+def finish(coder: Coder, bits: int) -> None:
+    """End a payload of at most `bits`, on as few as will do."""
     rc.finish(coder, min(bits, rc.whole_bits_used(coder)))

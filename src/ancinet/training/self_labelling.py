@@ -25,9 +25,9 @@ class Labeller:
     """
 
     def __init__(self, examples: ImagePairs, rng: np.random.Generator) -> None:
-        from ancinet.codecs.paths import PathCodec  # loads Numba
+        from ancinet.codecs.path_training import fit_denoiser  # loads Numba
 
-        self.denoise = PathCodec.fit_denoiser(examples, rng)
+        self.denoise = fit_denoiser(examples, rng)
 
     def pairs(self, noisy: Channels, stream: Stream, start: int) -> ImagePairs:
         """Each label under fresh noise as strong as what was removed, and the label."""

@@ -43,11 +43,16 @@ class EType2Codec(Codec):
 
     name = "etype2"
     task = "precoder"
+    settings = ("combination",)
 
     def __init__(self, array: Any = None, combination: int | None = None, subbands: int = SUBBANDS) -> None:
         self.panel = USUAL_PANEL if array is None else Panel.parse(array)
         super().__init__((subbands, self.panel.ports))
         self.combination = combination
+        self.configure()
+
+    def configure(self, **settings: Any) -> None:
+        super().configure(**settings)
         self.min_bits = self.least_bits(self.bare_link())
         self.default_bits = self.usual_bits(self.bare_link())
 
