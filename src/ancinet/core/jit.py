@@ -8,6 +8,7 @@ import numpy as np
 from numba import config, njit
 from numba.core.registry import cpu_target
 
+from ancinet.core.compiler import KernelCompiler
 from ancinet.core.kernel_cache import KernelCache
 from ancinet.core.threads import interruptibly
 
@@ -18,7 +19,7 @@ ONE: Any = np.int64(1)
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on its first call, and keep the result on disk."""
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, error_model="numpy", pipeline_class=KernelCompiler)(function)
     if not config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = KernelCache(function)
         compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
@@ -36,6 +37,7 @@ _INNER: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
+    "pipeline_class": KernelCompiler,
     "fastmath": {"contract", "reassoc", "nsz"},
 }
 

@@ -22,6 +22,7 @@ from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
+from ancinet.core import compiler
 from ancinet.core.atomic import write_bytes
 from ancinet.core.errors import AncinetError
 from ancinet.core.source_digest import source_digest
@@ -53,6 +54,7 @@ class KernelCache(NullCache):
         self.name = f"{function.__module__}.{function.__name__}"
         # Read now: by the first call, an upgrade may have replaced the sources that this process runs.
         self.sources = source_digest(function.__module__)
+        self.compiler = source_digest(compiler.__name__)
 
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         context.refresh()
@@ -80,7 +82,7 @@ class KernelCache(NullCache):
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(config, name, None) for name in SETTINGS]
         processor = codegen.magic_tuple()
-        key = hashlib.sha256(repr((self.sources, signature, versions, settings, processor)).encode())
+        key = hashlib.sha256(repr((self.sources, self.compiler, signature, versions, settings, processor)).encode())
         return folder / f"{self.name}-{key.hexdigest()[:32]}{SUFFIX}"
 
 
