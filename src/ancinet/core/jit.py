@@ -19,7 +19,7 @@ ONE: Any = np.int64(1)
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on its first call, and keep the result on disk."""
-    compiled: Any = njit(nogil=True, error_model="numpy", pipeline_class=KernelCompiler)(function)
+    compiled: Any = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler)(function)
     if not config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = KernelCache(function)
         compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
