@@ -104,6 +104,16 @@ def test_another_place_date_or_unrelated_file_compiles_nothing(toy, tmp_path, mo
     assert toy.call() == (20, False)
 
 
+def test_a_change_to_the_compiler_compiles_again(toy, monkeypatch):
+    toy.call()
+
+    def edited_digest(module):
+        return "edited" if module == "ancinet.core.compiler" else source_digest(module)
+
+    monkeypatch.setattr(kernel_cache, "source_digest", edited_digest)
+    assert toy.call() == (20, True)
+
+
 def test_an_upgrade_under_a_running_process_does_not_poison_the_cache(toy):
     running = toy.load()
     (toy.package / "constants.py").write_text("GAIN = 3\n")

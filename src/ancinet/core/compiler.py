@@ -1,7 +1,7 @@
 """Numba's compiler, arranged so that a kernel and all that it calls are optimised once, together.
 
 Left to itself, Numba optimises every function and makes machine code of it, then does both again in each caller, all
-the way up. Only the outermost copy ever runs.
+the way up. Only the outermost copy ever runs. This file leans on Numba's private names.
 """
 
 import gc

@@ -19,7 +19,9 @@ ONE: Any = np.int64(1)
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on its first call, and keep the result on disk."""
-    compiled: Any = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler)(function)
+    compiled: Any = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler)(
+        function
+    )
     if not config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = KernelCache(function)
         compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
@@ -45,5 +47,5 @@ _INNER: dict[str, Any] = {
 inner: Any = njit(_nrt=False, **_INNER)  # type: ignore[call-overload]
 allocating: Any = njit(_nrt=True, **_INNER)  # type: ignore[call-overload]
 
-# A step of a longer function, pasted into it. As a function of its own, all that it calls would be optimised again.
+# A step of a longer function, pasted into it. It takes that function's options, and is compiled at each call.
 inlined: Any = njit(inline="always")
