@@ -67,9 +67,9 @@ class LazyLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         """One run of LLVM's passes, where Numba makes two."""
         options = llvm.create_pipeline_tuning_options()
-        options.speed_level = config.OPT
-        options.loop_vectorization = config.LOOP_VECTORIZE
-        options.slp_vectorization = config.SLP_VECTORIZE
+        options.speed_level = config.OPT  # type: ignore[attr-defined]
+        options.loop_vectorization = config.LOOP_VECTORIZE  # type: ignore[attr-defined]
+        options.slp_vectorization = config.SLP_VECTORIZE  # type: ignore[attr-defined]
         options.loop_unrolling = False  # it takes a sixth of LLVM's time, and vectorised loops are unrolled anyway
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         passes = builder.getModulePassManager()

@@ -16,12 +16,12 @@ from ancinet.core.threads import interruptibly
 ZERO: Any = np.int64(0)
 ONE: Any = np.int64(1)
 
+_COMMON: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy", "pipeline_class": KernelCompiler}
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on its first call, and keep the result on disk."""
-    compiled: Any = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler)(
-        function
-    )
+    compiled: Any = njit(nogil=True, **_COMMON)(function)
     if not config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = KernelCache(function)
         compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
@@ -35,13 +35,7 @@ def processor_features() -> set[str]:
 
 
 # The rest are called only by other compiled code. Without wrappers for Python they compile in half the time.
-_INNER: dict[str, Any] = {
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "error_model": "numpy",
-    "pipeline_class": KernelCompiler,
-    "fastmath": {"contract", "reassoc", "nsz"},
-}
+_INNER: dict[str, Any] = {**_COMMON, "no_cpython_wrapper": True, "fastmath": {"contract", "reassoc", "nsz"}}
 
 # Counting references to arrays takes a third of a small function's time, so only those that make arrays do it.
 inner: Any = njit(_nrt=False, **_INNER)  # type: ignore[call-overload]
