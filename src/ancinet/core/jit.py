@@ -8,6 +8,7 @@ import numpy as np
 from numba import config, njit
 from numba.core.registry import cpu_target
 
+from ancinet.core.compiler import KernelCompiler
 from ancinet.core.kernel_cache import KernelCache
 from ancinet.core.threads import interruptibly
 
@@ -15,10 +16,12 @@ from ancinet.core.threads import interruptibly
 ZERO: Any = np.int64(0)
 ONE: Any = np.int64(1)
 
+_COMMON: dict[str, Any] = {"no_cfunc_wrapper": True, "error_model": "numpy", "pipeline_class": KernelCompiler}
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, on its first call, and keep the result on disk."""
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, **_COMMON)(function)
     if not config.DISABLE_JIT:  # type: ignore[attr-defined]
         compiled._cache = KernelCache(function)
         compiled._compile_for_args = partial(interruptibly, compiled._compile_for_args)
@@ -32,16 +35,11 @@ def processor_features() -> set[str]:
 
 
 # The rest are called only by other compiled code. Without wrappers for Python they compile in half the time.
-_INNER: dict[str, Any] = {
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz"},
-}
+_INNER: dict[str, Any] = {**_COMMON, "no_cpython_wrapper": True, "fastmath": {"contract", "reassoc", "nsz"}}
 
 # Counting references to arrays takes a third of a small function's time, so only those that make arrays do it.
 inner: Any = njit(_nrt=False, **_INNER)  # type: ignore[call-overload]
 allocating: Any = njit(_nrt=True, **_INNER)  # type: ignore[call-overload]
 
-# A step of a longer function, pasted into it. As a function of its own, all that it calls would be optimised again.
+# A step of a longer function, pasted into it. It takes that function's options, and is compiled at each call.
 inlined: Any = njit(inline="always")
