@@ -96,7 +96,7 @@ def _round_levels(tables: Tables, record: np.ndarray, exact: np.ndarray, trade_o
     """Give a record the levels of `exact` [plane] with the least error plus weighted length."""
     ring_class = syntax.class_of(tables.first_rings, record[RING])
     for plane in range(len(exact)):
-        table = syntax.level_table(tables, ring_class, plane)
+        table = tables.levels[syntax.layer_of(tables, plane), ring_class]
         magnitude = min(abs(exact[plane]) / trade_off.step, LARGEST_LEVEL)
         level = int(magnitude)
         more_bits = 0.0

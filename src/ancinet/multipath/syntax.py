@@ -236,10 +236,9 @@ def _code_phases(coder: Coder, planes: int, tables: Tables, record: np.ndarray, 
 
 
 @inner
-def level_table(tables: Tables, ring_class: int, plane: int) -> np.ndarray:
-    """A precoder's later layers lean less on the strongest paths."""
-    layer = min(plane // POLAR_PLANES, LAYERS - 1) if tables.relative else 0
-    return tables.levels[layer, ring_class]
+def layer_of(tables: Tables, plane: int) -> int:
+    """Whose tables of levels a plane uses. A precoder's later layers lean less on the strongest paths."""
+    return min(plane // POLAR_PLANES, LAYERS - 1) if tables.relative else 0
 
 
 @inner
@@ -263,7 +262,8 @@ def code_path(coder: Coder, space: Space, tables: Tables, records: np.ndarray, i
     _code_position(coder, space, tables, records, index)
     if has_levels:
         for plane in range(space.planes):
-            record[LEVEL + plane] = code_level(coder, record[LEVEL + plane], level_table(tables, ring_class, plane))
+            table = tables.levels[layer_of(tables, plane), ring_class]
+            record[LEVEL + plane] = code_level(coder, record[LEVEL + plane], table)
     else:
         _code_phases(coder, space.planes, tables, record, tables.relative and index == 0)
     return True
