@@ -54,7 +54,7 @@ def bucket_of(magnitude: int) -> int:
 
 
 @inner
-def _table(spread: int, step: int, tables: int) -> int:
+def table_of(spread: int, step: int, tables: int) -> int:
     """Spreads are in steps of the grid above the largest step, so their ratio to a step is an integer sum."""
     nearest = (spread + step - NARROWEST + STEPS_PER_TABLE // 2) // STEPS_PER_TABLE
     return min(max(nearest, 0), tables - 1)
@@ -74,23 +74,16 @@ def code_level(coder: Coder, level: int, table: np.ndarray) -> int:
 
 
 @inner
-def code_levels(coder: Coder, step: int, spreads: np.ndarray, tables: np.ndarray, levels: np.ndarray) -> int:
-    """Code the step and then the levels, and return the step."""
-    step = rc.uniform(coder, step, STEPS)
-    for index in range(len(levels)):
-        table = _table(spreads[index], step, len(tables))
-        if table == 0:  # the spread is so far below the step that nothing is sent
-            levels[index] = 0
-        else:
-            levels[index] = code_level(coder, levels[index], tables[table])
-    return step
-
-
-@inner
 def _code_payload(coder: Coder, model: Model, header: np.ndarray, levels: np.ndarray) -> None:
     header[SCALE] = rc.uniform(coder, header[SCALE], model.scales)
     header[CLASS] = rc.uniform(coder, header[CLASS], len(model.spreads))
-    header[STEP] = code_levels(coder, header[STEP], model.spreads[header[CLASS]], model.tables, levels)
+    header[STEP] = rc.uniform(coder, header[STEP], STEPS)
+    for index in range(len(levels)):
+        table = table_of(model.spreads[header[CLASS], index], header[STEP], len(model.tables))
+        if table == 0:  # the spread is so far below the step that nothing is sent
+            levels[index] = 0
+        else:
+            levels[index] = code_level(coder, levels[index], model.tables[table])
 
 
 @inner
@@ -101,7 +94,7 @@ def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarr
     largest = least_magnitude(buckets, low_bits(buckets)) - 1
     total = 0.0
     for index in range(len(values)):
-        table = _table(spreads[index], step, len(lengths))
+        table = table_of(spreads[index], step, len(lengths))
         if table == 0:
             levels[index] = 0
             continue
@@ -117,22 +110,6 @@ def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarr
     return total
 
 
-@inner
-def fit_levels(
-    values: np.ndarray, spreads: np.ndarray, lengths: np.ndarray, room: float, too_fine: int, levels: np.ndarray
-) -> int:
-    """Round `values` at the finest step before `too_fine` whose `levels` take at most `room` bits, and return it."""
-    fitting = np.int64(0)
-    while too_fine - fitting > 1:
-        middle = (fitting + too_fine) // 2
-        if _round(values, middle, spreads, lengths, levels) <= room:
-            fitting = middle
-        else:
-            too_fine = middle
-    _round(values, fitting, spreads, lengths, levels)
-    return fitting
-
-
 @kernel
 def pack(
     model: Model, lengths: np.ndarray, values: np.ndarray, headers: np.ndarray, bits: int, payloads: np.ndarray
@@ -146,7 +123,17 @@ def pack(
     for sample in range(len(values)):
         header = headers[sample]
         spreads = model.spreads[header[CLASS]]
-        header[STEP] = fit_levels(values[sample], spreads, lengths, room, STEPS, levels)
+        # Bisect between a step that fits the budget and one that overflows it.
+        fitting = np.int64(0)
+        too_fine = STEPS
+        while too_fine - fitting > 1:
+            middle = (fitting + too_fine) // 2
+            if _round(values[sample], middle, spreads, lengths, levels) <= room:
+                fitting = middle
+            else:
+                too_fine = middle
+        _round(values[sample], fitting, spreads, lengths, levels)
+        header[STEP] = fitting
         coder = rc.start(rc.WRITE, payloads[sample])
         _code_payload(coder, model, header, levels)
         rc.finish(coder, bits)

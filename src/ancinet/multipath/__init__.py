@@ -4,6 +4,6 @@ the model    geometry, atoms, targets, algebra; frames turns a link's data into 
 the tables   model holds them; priors learns them; porting carries them to another link; levels guesses some
 fitting      sieve and pursuit find paths; gains solves for their gains and refines their positions
 rounding     budget searches the step; rounding, plans and placing turn paths into records; effort bounds it all
-the payload  syntax codes records; records turns them back into paths; residual codes what they leave
+the payload  syntax codes records; records turns them back into paths; residual and trellis code what they leave
 batches      channel_kernels, precoder_kernels, residual_kernels
 """

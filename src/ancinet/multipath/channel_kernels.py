@@ -1,6 +1,6 @@
 """Encode and decode batches of channel images. 
 
-A payload is a flag against the linear codec, a step, paths, and whether a residual follows.
+A payload is a flag against the linear codec, a step, whether it has paths, those, and whether a residual follows.
 """
 
 import math
@@ -18,7 +18,7 @@ from ancinet.multipath.geometry import Space
 from ancinet.multipath.pursuit import Fit, fit_of
 from ancinet.multipath.records import Coded, PathSets, keep, new_records, to_paths
 from ancinet.multipath.rounding import Room
-from ancinet.multipath.syntax import Tables
+from ancinet.multipath.syntax import RING, Tables
 
 # Steps from 2⁻⁴⁸ to 2¹⁶ all cost the same, so that a user's units do not change the score. Others cost 7 bits more.
 USUAL_LOWEST = -48
@@ -31,7 +31,9 @@ DEEPEST = 14  # octaves from a sample's norm down to its finest step
 RATE_DISCOUNT = 0.92  # the model of the rate favours too many paths
 SHRINKAGE = 2.5  # noise powers by which a fitted path's energy overstates the true one, beside one for each gain
 HARD = 0.02  # the NMSE from which a sample gets the widest search
+SEARCHED_PATHS = 36
 NO_FLAG = -1
+PATHLESS_ODDS = np.int64(16)  # one payload in so many, of those long enough, is expected to hold only a residual
 LEAST_RESIDUAL_BITS = 64  # with fewer left, the payload ends without saying so
 
 
@@ -58,7 +60,7 @@ class Start(NamedTuple):
 
 
 @inner
-def _steps_per_octave(bits: int) -> int:
+def steps_per_octave(bits: int) -> int:
     return min(max(bits // 40, 2), 16)
 
 
@@ -71,7 +73,7 @@ def _code_header(coder: Coder, form: Format, is_usual: bool, step: int) -> int:
     elif form.flag_bits == 0:
         # With no flag they begin with their scale, which never fills a byte with ones.
         rc.interval(coder, np.int64(255), ONE, np.int64(256))
-    per_octave = _steps_per_octave(form.bits)
+    per_octave = steps_per_octave(form.bits)
     if rc.choice(coder, is_usual, USUAL_ODDS, USUAL_ODDS + 1):
         lowest = per_octave * USUAL_LOWEST
         count = per_octave * USUAL_OCTAVES
@@ -87,20 +89,32 @@ def _is_usual(octave: float) -> bool:
 
 
 @inner
+def _has_room(coder: Coder, form: Format) -> bool:
+    return form.has_residuals and form.bits - rc.whole_bits_used(coder) >= LEAST_RESIDUAL_BITS
+
+
+@inner
+def _code_pathless(coder: Coder, form: Format, is_pathless: bool) -> bool:
+    return _has_room(coder, form) and rc.choice(coder, is_pathless, ONE, PATHLESS_ODDS)
+
+
+@inner
 def code_start(
     coder: Coder, space: Space, tables: Tables, form: Format, norm_octave: float, step: int, records: np.ndarray, has_residual: bool
 ) -> Start:
     """Code all of a payload but its residual. A reader passes anything for the norm, the step and `has_residual`."""
     step = _code_header(coder, form, _is_usual(norm_octave), step)
+    octave = step / steps_per_octave(form.bits)
+    if _code_pathless(coder, form, has_residual and records[0, RING] == 0):
+        return Start(octave, ZERO, np.bool_(True))
     paths = syntax.code_paths(coder, space, tables, records, form.bits)
-    has_room = form.has_residuals and form.bits - rc.whole_bits_used(coder) >= LEAST_RESIDUAL_BITS
-    return Start(step / _steps_per_octave(form.bits), paths, has_room and rc.choice(coder, has_residual, ONE, ONE + 1))
+    return Start(octave, paths, _has_room(coder, form) and rc.choice(coder, has_residual, ONE, ONE + 1))
 
 
 @inner
 def _steps_on_offer(octave: float, bits: int) -> Steps:
     """The steps for a sample of norm 2^octave. They must all give a header of one length."""
-    per_octave = _steps_per_octave(bits)
+    per_octave = steps_per_octave(bits)
     lowest = max(round(octave - DEEPEST), USUAL_LOWEST if _is_usual(octave) else LOWEST)
     highest = max(round(octave), LOWEST)
     return Steps(octave, per_octave, lowest * per_octave, highest * per_octave)
@@ -111,8 +125,8 @@ def _hardness(space: Space, residual: float, noise: float, count: int) -> float:
     """From 0 to 1. The worst samples dominate the mean, so they get the widest search."""
     entries = space.sizes[0] * space.sizes[1] * space.sizes[2] * space.planes // 2
     error = residual - noise * (entries - (space.planes // 2 + 1) * count)
-    # Many levels fill a budget smoothly, and leave little for a search to find.
-    return min(math.sqrt(max(error, 0.0) / HARD), 1.0) * min(4 / space.planes, 1.0)
+    # Many paths or levels fill a budget smoothly, and leave little for a search to find.
+    return min(math.sqrt(max(error, 0.0) / HARD), 1.0) * min(4 / space.planes, (SEARCHED_PATHS / count) ** 2, 1.0)
 
 
 @kernel
@@ -130,6 +144,7 @@ def encode(
         steps = _steps_on_offer(octave, form.bits)
         header = rc.start(rc.MEASURE, coded.payloads[sample])
         _code_header(header, form, _is_usual(octave), steps.highest)
+        _code_pathless(header, form, np.bool_(False))
 
         bits_for_paths = RATE_DISCOUNT * (path_bits - rc.bits_used(header))
         centre = budget.likely_count(space, fit.residuals, found, bits_for_paths, noise)

@@ -140,7 +140,9 @@ class PathCoder:
         batch = Denoised(fitted.paths, _octaves(fitted.norms), fitted.noises)
         coded = new_coded(self.space, len(fitted.norms), bits, fitted.fits.residuals.shape[1])
         room = bits if path_bits is None else path_bits
-        channel_kernels.encode(self.space, self.tables, batch, fitted.fits, self._form(bits), room, self.effort, coded)
+        # A residual takes up whatever bits are left, so the paths before one need no wide search.
+        effort = self.effort if path_bits is None else self.effort._replace(counts=0, more_counts=0, retries=0)
+        channel_kernels.encode(self.space, self.tables, batch, fitted.fits, self._form(bits), room, effort, coded)
         return coded
 
     def encode(self, fitted: Fitted, bits: int) -> Encoded:

@@ -12,8 +12,9 @@ from ancinet.multipath.residual_kernels import DEPTHS, Paths, Profile
 from ancinet.multipath.syntax import Tables
 
 POOLED = 32  # numbers that each power is estimated from, at least
-ROUNDING_LOSS = 1.3  # of a scalar quantiser, over the least error that its bits allow
+ROUNDING_LOSS = 1.15  # of the trellis, over the least error that its bits allow
 FINEST = 0.4  # steps below this share of the noise's amplitude would only code noise
+EVEN_DEVIATIONS = 4.0
 DEAD = 0.25  # of the water level: less power than this is never worth a level
 
 
@@ -35,9 +36,9 @@ def spectrum_of(space: Space, image: np.ndarray, noise: float, bits: float) -> S
     squares = np.square(image.reshape(rows, elevations, space.planes, azimuths), dtype=np.float64)
     excess = squares.mean(axis=2).reshape(rows, -1) - noise
     tiny = 1e-7 * squares.mean() + 1e-30
-    delays = np.maximum(_pooled(excess.mean(axis=1), excess.shape[1] * space.planes), tiny)
+    delays = np.maximum(_steady(excess.mean(axis=1), excess.shape[1] * space.planes, noise), tiny)
     weights = delays / (delays + noise + 0.01 * delays.max()) ** 2  # weak rows say little about the beams
-    beams = np.maximum(_pooled(weights @ excess / (weights @ delays), rows * space.planes), 1e-4)
+    beams = np.maximum(_steady(weights @ excess / (weights @ delays), rows * space.planes, 0), 1e-4)
     delays *= beams.max()
     beams /= beams.max()
     powers = np.outer(delays, beams)
@@ -59,11 +60,12 @@ def write(
     known = powers * gains
     widest = known.max()
     depth = int(np.clip(np.ceil(np.log2(widest / (DEAD * spectrum.water))), 1, DEPTHS))
-    profile = Profile(
-        np.array([0, depth]),
-        _entries(known.max(axis=1) / widest, values.size // rows, depth),
-        _entries(known.max(axis=0) / widest, rows * space.planes, depth),
-    )
+    delays = _entries(known.max(axis=1) / widest, values.size // rows, depth)
+    beams = _entries(known.max(axis=0) / widest, rows * space.planes, depth)
+    profile = Profile(np.array([0, depth if delays.any() or beams.any() else 0]), delays, beams)
+    # The largest of many estimates is too high, so the scale is that of all the numbers which the bits reach.
+    is_reached = known > min(spectrum.water, widest / 2)
+    widest = (known * 2.0 ** np.add.outer(delays, beams))[is_reached].mean()
     finest = FINEST * np.sqrt(2 * spectrum.noise) * gains.max() + 1e-30
     flat = values.astype(np.float32).ravel()
     return residual_kernels.encode(
@@ -75,12 +77,14 @@ def read(space: Space, tables: Tables, form: Format, payload: np.ndarray) -> np.
     """The residual of a payload that has one: an image, in steps of its paths."""
     rows, azimuths, elevations = space.sizes
     profile = Profile(np.ones(2, np.int64), np.zeros(rows, np.int64), np.zeros(elevations * azimuths, np.int64))
-    levels = np.zeros((rows * elevations, space.planes * azimuths), np.int64)
-    return residual_kernels.decode(space, tables, form, profile, residual_tables()[0], payload, levels.ravel()) * levels
+    values = np.empty((rows * elevations, space.planes * azimuths), np.float32)
+    return residual_kernels.decode(space, tables, form, profile, residual_tables()[0], payload, values.ravel()) * values
 
 
-def _pooled(powers: np.ndarray, numbers: int) -> np.ndarray:
-    """`powers`, each the mean of so many `numbers`, averaged with their neighbours until they are steady."""
+def _steady(powers: np.ndarray, numbers: int, noise: float) -> np.ndarray:
+    """`powers`, each the mean of so many `numbers`, averaged with their neighbours or, if chance explains them, all."""
+    if powers.var() < (powers.mean() + noise) ** 2 * 2 / numbers * (1 + EVEN_DEVIATIONS * np.sqrt(2 / len(powers))):
+        return np.full_like(powers, powers.mean())
     reach = min(POOLED // numbers // 2, len(powers) // 2)
     return np.convolve(np.pad(powers, reach, "wrap"), np.full(2 * reach + 1, 1 / (2 * reach + 1)), "valid")
 

@@ -1,6 +1,7 @@
 """Code what the paths leave: its scale, its spread by delay and by beam, a step, and a level for each number.
 
 A profile's entries count half octaves below its widest, and one at its `depth` stands for nothing at all.
+A depth of 0 stands for a flat profile.
 """
 
 import math
@@ -8,16 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.bitstream import quantiser_kernels
 from ancinet.bitstream import range_coder as rc
-from ancinet.bitstream.quantiser_kernels import NARROWEST, STEPS, STEPS_PER_OCTAVE
+from ancinet.bitstream.quantiser_kernels import LARGEST_STEP, NARROWEST, STEPS, STEPS_PER_OCTAVE
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import ONE, ZERO, allocating, inner, kernel
-from ancinet.multipath import syntax
-from ancinet.multipath.channel_kernels import Format, code_start
+from ancinet.multipath import syntax, trellis
+from ancinet.multipath.channel_kernels import Format, code_start, steps_per_octave
 from ancinet.multipath.geometry import Space
 from ancinet.multipath.records import new_records
-from ancinet.multipath.syntax import Tables
+from ancinet.multipath.syntax import RING, Tables
 
 SCALES = np.int64(256)
 SCALES_PER_OCTAVE = 8
@@ -59,13 +59,17 @@ def _code_entries(coder: Coder, entries: np.ndarray, depth: int) -> None:
 
 
 @allocating
-def _code_profile(coder: Coder, space: Space, profile: Profile) -> np.ndarray:
+def _code_profile(coder: Coder, space: Space, profile: Profile, has_paths: bool) -> np.ndarray:
     """Return the spread of each number of an image, on the grid of the steps."""
     header = profile.header
-    header[SCALE] = rc.uniform(coder, header[SCALE], SCALES)
-    header[DEPTH] = 1 + rc.uniform(coder, header[DEPTH] - 1, DEPTHS)
-    _code_entries(coder, profile.delays, header[DEPTH])
-    _code_entries(coder, profile.beams, header[DEPTH])
+    # Without paths, their step is free to be the scale.
+    header[SCALE] = rc.uniform(coder, header[SCALE], SCALES) if has_paths else LARGEST_SCALE * SCALES_PER_OCTAVE
+    if rc.choice(coder, header[DEPTH] > 0, ONE, ONE + 1):
+        header[DEPTH] = 1 + rc.uniform(coder, header[DEPTH] - 1, DEPTHS)
+        _code_entries(coder, profile.delays, header[DEPTH])
+        _code_entries(coder, profile.beams, header[DEPTH])
+    else:
+        header[DEPTH] = 0
     delays, azimuths, elevations = space.sizes
     width = space.planes * azimuths
     spreads = np.empty(delays * elevations * width, np.int32)
@@ -73,7 +77,7 @@ def _code_profile(coder: Coder, space: Space, profile: Profile) -> np.ndarray:
         row = index // width
         delay = profile.delays[row // elevations]
         beam = profile.beams[row % elevations * azimuths + index % azimuths]
-        is_sent = max(delay, beam) < header[DEPTH]
+        is_sent = max(delay, beam) < header[DEPTH] or header[DEPTH] == 0
         spreads[index] = NARROWEST - (delay + beam) * (STEPS_PER_OCTAVE // 2) if is_sent else NOTHING
     return spreads
 
@@ -103,12 +107,16 @@ def encode(
     """
     levels = np.empty(len(values), np.int64)
     step = ZERO
+    has_paths = paths.records[0, RING] > 0
+    first_step = paths.step
+    if not has_paths:
+        first_step = round((paths.norm_octave + math.log2(widest)) * steps_per_octave(form.bits))
     for mode in rc.MEASURE, rc.WRITE:
         coder = rc.start(mode, payload)
-        start = code_start(coder, space, tables, form, paths.norm_octave, paths.step, paths.records, np.bool_(True))
+        start = code_start(coder, space, tables, form, paths.norm_octave, first_step, paths.records, np.bool_(True))
         below_largest = _scale_octave(start.octave, ZERO) - paths.norm_octave - math.log2(widest)
         profile.header[SCALE] = min(max(round(below_largest * SCALES_PER_OCTAVE), 0), SCALES - 1)
-        spreads = _code_profile(coder, space, profile)
+        spreads = _code_profile(coder, space, profile, has_paths)
         if mode == rc.MEASURE:
             room = form.bits - rc.bits_used(coder) - math.log2(STEPS) - 1e-2
             if room <= 0 or not start.has_residual:
@@ -116,10 +124,10 @@ def encode(
             scale = 2 ** (_scale_octave(start.octave, profile.header[SCALE]) - paths.norm_octave)
             for index in range(len(values)):
                 values[index] /= scale
-            too_fine = min(round(STEPS_PER_OCTAVE * math.log2(quantiser_kernels.LARGEST_STEP * scale / finest)), STEPS)
-            step = quantiser_kernels.fit_levels(values, spreads, lengths, room, too_fine, levels)
+            too_fine = min(round(STEPS_PER_OCTAVE * math.log2(LARGEST_STEP * scale / finest)), STEPS)
+            step = trellis.fit_levels(values, spreads, lengths, room, too_fine, levels)
         else:
-            quantiser_kernels.code_levels(coder, step, spreads, level_tables, levels)
+            trellis.code_levels(coder, step, spreads, level_tables, levels, values)
             syntax.finish(coder, form.bits)
     return True
 
@@ -132,14 +140,14 @@ def decode(
     profile: Profile,
     level_tables: np.ndarray,
     payload: np.ndarray,
-    levels: np.ndarray,
+    values: np.ndarray,
 ) -> float:
-    """Fill `levels`, a flat image, from a payload that has a residual. Return their size, in steps of the paths."""
+    """Fill `values`, a flat image, from a payload that has a residual. Return their unit, in steps of the paths."""
     coder = rc.start(rc.READ, payload)
-    code_start(coder, space, tables, form, 0.0, ZERO, new_records(space), np.bool_(False))
-    spreads = _code_profile(coder, space, profile)
-    step = quantiser_kernels.code_levels(coder, ZERO, spreads, level_tables, levels)
-    return quantiser_kernels.step_size(step) * 2 ** _scale_octave(0.0, profile.header[SCALE])
+    start = code_start(coder, space, tables, form, 0.0, ZERO, new_records(space), np.bool_(False))
+    spreads = _code_profile(coder, space, profile, start.paths > 0)
+    trellis.code_levels(coder, ZERO, spreads, level_tables, np.zeros(len(values), np.int64), values)
+    return 2 ** _scale_octave(0.0, profile.header[SCALE])
 
 
 @kernel
