@@ -148,8 +148,7 @@ class PathCoder:
     def encode(self, fitted: Fitted, bits: int) -> Encoded:
         """Payloads of at most `bits` bits, with a residual wherever that comes out closer."""
         coded = self.code_paths(fitted, bits)
-        errors = 1 - fitted.noises * self.frame.link.entries - coded.energies
-        encoded = Encoded(coded.payloads, self.freedoms(coded.counts), errors)
+        encoded = Encoded(coded.payloads, self.freedoms(coded.counts), self.errors(fitted, coded))
         if self.may_send_residuals(bits):
             for report in np.flatnonzero(fitted.norms > 0):
                 one = slice(report, report + 1)
@@ -163,6 +162,10 @@ class PathCoder:
     def render(self, fitted: Fitted) -> Channels:
         """The fitted paths as channels, before any rounding."""
         return self.frame.channels(images_of(self.space, fitted.paths), fitted.norms)
+
+    def errors(self, fitted: Fitted, coded: Coded) -> np.ndarray:
+        """About the share of each report's energy that its coded paths miss, noise aside."""
+        return 1 - fitted.noises * self.frame.link.entries - coded.energies
 
     def freedoms(self, counts: np.ndarray) -> np.ndarray:
         """The complex numbers' worth of noise that so many paths absorb."""

@@ -7,7 +7,7 @@ import numpy as np
 from ancinet.multipath import residual_kernels
 from ancinet.multipath.channel_kernels import Format
 from ancinet.multipath.geometry import Space
-from ancinet.multipath.levels import residual_tables
+from ancinet.multipath.levels import trellis_tables
 from ancinet.multipath.residual_kernels import DEPTHS, Paths, Profile
 from ancinet.multipath.syntax import Tables
 
@@ -69,7 +69,7 @@ def write(
     finest = FINEST * np.sqrt(2 * spectrum.noise) * gains.max() + 1e-30
     flat = values.astype(np.float32).ravel()
     return residual_kernels.encode(
-        space, tables, form, paths, profile, flat, np.sqrt(widest), finest, *residual_tables(), payload
+        space, tables, form, paths, profile, flat, np.sqrt(widest), finest, *trellis_tables(), payload
     )
 
 
@@ -78,7 +78,7 @@ def read(space: Space, tables: Tables, form: Format, payload: np.ndarray) -> np.
     rows, azimuths, elevations = space.sizes
     profile = Profile(np.ones(2, np.int64), np.zeros(rows, np.int64), np.zeros(elevations * azimuths, np.int64))
     values = np.empty((rows * elevations, space.planes * azimuths), np.float32)
-    return residual_kernels.decode(space, tables, form, profile, residual_tables()[0], payload, values.ravel()) * values
+    return residual_kernels.decode(space, tables, form, profile, trellis_tables()[0], payload, values.ravel()) * values
 
 
 def _steady(powers: np.ndarray, numbers: int, noise: float) -> np.ndarray:
