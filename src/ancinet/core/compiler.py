@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import config
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.types.functions import BaseFunction
@@ -66,14 +65,7 @@ class LazyLibrary(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         """One run of LLVM's passes, where Numba makes two."""
-        options = llvm.create_pipeline_tuning_options()
-        options.speed_level = config.OPT  # type: ignore[attr-defined]
-        options.loop_vectorization = config.LOOP_VECTORIZE  # type: ignore[attr-defined]
-        options.slp_vectorization = config.SLP_VECTORIZE  # type: ignore[attr-defined]
-        options.loop_unrolling = False  # it takes a sixth of LLVM's time, and vectorised loops are unrolled anyway
-        builder = llvm.create_pass_builder(self._codegen._tm, options)
-        passes = builder.getModulePassManager()
-        passes.add_refprune_pass()
+        passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
     def _define_environments(self) -> None:
