@@ -50,7 +50,7 @@ def test_where_the_geometry_is_fixed_it_keeps_up_with_the_linear_codec():
         assert score(paths, noisy, test, bits) < score(klt, noisy, test, bits) + 0.2
     # The linear codec then pays for no flag, and a channel from elsewhere still goes as paths.
     stranger = synthesise(np.array([13.7]), np.array([2.2]), np.array([1j]), np.array([1]), (16, 8), 64)
-    assert paths.coder.flag_bits == 0
+    assert paths.trained.flag_bits == 0
     assert score(paths, stranger, stranger, 64) < -20 < score(klt, stranger, stranger, 64)
 
 

@@ -14,7 +14,7 @@ from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.site import Site, noise_shares
 from ancinet.core.arrays import Channels
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Band, Link
+from ancinet.csi.link import Link
 from ancinet.csi.metrics import decibels
 from ancinet.csi.noise_floor import OwnFloors, beyond_noise, evident_noise_power, mistaken_share
 from ancinet.csi.nulls import filled

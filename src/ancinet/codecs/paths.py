@@ -224,7 +224,7 @@ class PathCodec(Codec):
         if len(coders) > 1:
             trials = [coder.fit(csi.plain, TRIAL_PATHS, np.zeros(len(csi))) for coder in coders]
             variants = np.argmin([each.fits.residuals[np.arange(len(csi)), each.counts - 1] for each in trials], axis=0)
-        return [_Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants)]
+        return [_Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants.tolist())]
 
     def _recognises(self, csi: Csi) -> Any:
         return self.trained.recognises(csi) if self.trained and self.trained.takes(csi.link) else False
@@ -237,17 +237,18 @@ class PathCodec(Codec):
             return fitted
         doubtful = np.flatnonzero((fitted.counts < limit) | coder.may_send_residuals(bits))
         doubtful = doubtful[~coder.leaves_plain_noise(fitted, doubtful, self.site.own_floors.residual)]
-        if len(doubtful):
-            by_paths = coder.render(fitted.some(doubtful))
-            doubtful = doubtful[~self._shows_noise(csi[doubtful], by_paths)]
-        if len(doubtful) and self.trained and self.trained.takes(csi.link):
-            some = csi[doubtful]
-            doubtful = doubtful[~self._shows_noise(some, self.trained.linear.estimate(some).plain)]
-        return coder.without_noise(fitted, doubtful, bits)
+        if not len(doubtful):
+            return fitted
+        floors = self._evident_noise(csi[doubtful], coder.render(fitted.some(doubtful)))
+        if not floors.all() and self.trained and self.trained.takes(csi.link):
+            some = csi[doubtful[floors == 0]]
+            floors[floors == 0] = self._evident_noise(some, self.trained.linear.estimate(some).plain)
+        return coder.with_less_noise(fitted, doubtful, floors, bits)
 
-    def _shows_noise(self, csi: Csi, estimate: Channels) -> np.ndarray:
+    def _evident_noise(self, csi: Csi, estimate: Channels) -> np.ndarray:
+        """The power in an entry of each report, or 0 unless most of its antennas show it."""
         floors = evident_noise_power(csi.plain, csi.plain - estimate, self.site.own_floors, self._recognises(csi))
-        return (floors > 0).reshape(len(csi), -1).mean(axis=1) >= 0.5
+        return np.sort(floors.reshape(len(csi), -1))[:, csi.link.receivers // 2]
 
     def _encode(self, coder: PathCoder, csi: Csi, bits: int) -> np.ndarray:
         fitted = self._fit(coder, csi, bits)

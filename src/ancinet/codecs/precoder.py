@@ -12,10 +12,11 @@ from ancinet.core.arrays import Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
-from ancinet.multipath.frames import Frame
-from ancinet.multipath.model import PathModel
 from ancinet.csi.precoders import precoders_of, precoding_panel
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.model import PathModel, Prior
 from ancinet.multipath.precoder_coder import PrecoderCoder
+from ancinet.multipath.priors import guessed_tables
 from ancinet.sources.pairs import Pairs
 
 TRAINING_USERS = 4000
@@ -41,7 +42,9 @@ class PrecoderCodec(Codec):
         panel = precoding_panel(pairs.link.panel)
         examples = precoders_of(pairs.training(pairs.options.samples or TRAINING_USERS).best)
         samples = examples.plain[energies(examples.plain) > 0]
-        codec = cls(examples.link.band.subcarriers, panel, PrecoderCoder.learn(samples, panel.sizes))
+        frame = _frame(examples.link.band.subcarriers, panel)
+        tables = PrecoderCoder(frame, guessed_tables(frame.space, relative=True)).learned(samples)
+        codec = cls(examples.link.band.subcarriers, panel, PathModel((Prior(frame.space, tables),), True))
         codec.site = Site(replace(examples.link, panel=panel))
         return codec
 

@@ -1,4 +1,4 @@
-"""Encode and decode batches of channel images. 
+"""Encode and decode batches of channel images.
 
 A payload is a flag against the linear codec, a step, whether it has paths, those, and whether a residual follows.
 """
@@ -100,13 +100,20 @@ def _code_pathless(coder: Coder, form: Format, is_pathless: bool) -> bool:
 
 @inner
 def code_start(
-    coder: Coder, space: Space, tables: Tables, form: Format, norm_octave: float, step: int, records: np.ndarray, has_residual: bool
+    coder: Coder,
+    space: Space,
+    tables: Tables,
+    form: Format,
+    norm_octave: float,
+    step: int,
+    records: np.ndarray,
+    has_residual: bool,
 ) -> Start:
     """Code all of a payload but its residual. A reader passes anything for the norm, the step and `has_residual`."""
     step = _code_header(coder, form, _is_usual(norm_octave), step)
     octave = step / steps_per_octave(form.bits)
     if _code_pathless(coder, form, has_residual and records[0, RING] == 0):
-        return Start(octave, ZERO, np.bool_(True))
+        return Start(octave, ZERO, True)
     paths = syntax.code_paths(coder, space, tables, records, form.bits)
     return Start(octave, paths, _has_room(coder, form) and rc.choice(coder, has_residual, ONE, ONE + 1))
 
@@ -176,7 +183,13 @@ def encode(
 
 @kernel
 def decode(
-    space: Space, tables: Tables, payloads: np.ndarray, form: Format, paths: PathSets, octaves: np.ndarray, have_residuals: np.ndarray
+    space: Space,
+    tables: Tables,
+    payloads: np.ndarray,
+    form: Format,
+    paths: PathSets,
+    octaves: np.ndarray,
+    have_residuals: np.ndarray,
 ) -> None:
     """Fill `paths`, with gains in steps, `octaves` [sample] with log2 of each step, and `have_residuals` [sample]."""
     records = new_records(space)

@@ -22,6 +22,7 @@ from ancinet.multipath.syntax import Tables
 HIGHEST_OCTAVE = 96  # of a step; stray bytes must not overflow
 PLACING_FREEDOM = 1.5  # complex numbers' worth of noise that a path absorbs beside its gains: position and selection
 DENSE_BITS = 768  # from here on, or from half a bit a real number, a residual may pay
+DOUBTED_NOISE = 0.7
 MOST_NOISE = 0.7  # of a report's energy, for its paths to stand out
 PLAIN_ENTRIES = 512  # in fewer, the paths absorb too much of a floor for it to be judged quickly
 EVEN_DEVIATIONS = 3.5
@@ -122,15 +123,18 @@ class PathCoder:
             is_plain &= np.square(deviations).mean(axis=1) < 1 + EVEN_DEVIATIONS * np.sqrt(2 / lines)
         return is_plain
 
-    def without_noise(self, fitted: Fitted, reports: np.ndarray, bits: int) -> Fitted:
-        """`fitted`, changed in place for some `reports` in which what looked like noise may be channel."""
+    def with_less_noise(self, fitted: Fitted, reports: np.ndarray, noise_powers: np.ndarray, bits: int) -> Fitted:
+        """`fitted`, changed in place where the evident `noise_powers` of `reports` are far below what it assumed."""
         limit = fitted.fits.residuals.shape[1]
-        fitted.noises[reports] = QUIETEST / self.frame.link.entries
+        shares = noise_powers / np.where(fitted.norms[reports] > 0, fitted.norms[reports], 1) ** 2
+        is_less = shares < DOUBTED_NOISE * fitted.noises[reports]
+        reports = reports[is_less]
+        fitted.noises[reports] = np.maximum(shares[is_less], QUIETEST / self.frame.link.entries)
         # With a bit for each real number, a path that does not stand out is cheaper in the residual.
         is_dense = self.may_send_residuals(bits) and bits >= 2 * self.frame.link.entries
         stopped = reports[fitted.counts[reports] < limit]
         if len(stopped) and not is_dense:
-            deeper = self._fit(fitted.images[stopped], fitted.norms[stopped], limit, np.zeros(len(stopped)))
+            deeper = self._fit(fitted.images[stopped], fitted.norms[stopped], limit, fitted.noises[stopped])
             for ours, theirs in zip((*fitted.fits, *fitted.paths), (*deeper.fits, *deeper.paths), strict=True):
                 ours[stopped] = theirs
         return fitted
@@ -152,7 +156,9 @@ class PathCoder:
         if self.may_send_residuals(bits):
             for report in np.flatnonzero(fitted.norms > 0):
                 one = slice(report, report + 1)
-                self._try_residuals(fitted.some(one), Coded(*(each[one] for each in coded)), bits, encoded.freedoms[one])
+                self._try_residuals(
+                    fitted.some(one), Coded(*(each[one] for each in coded)), bits, encoded.freedoms[one]
+                )
         return encoded
 
     def decode(self, payloads: np.ndarray, bits: int) -> Channels:

@@ -21,7 +21,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = (
-    Effort(0.6, 0.7, 8, neighbours=3, refinements=1, full_refits=6, counts=0, more_counts=0, tries=2, retries=0),
+    Effort(0.6, 0.7, 10, neighbours=3, refinements=1, full_refits=6, counts=0, more_counts=0, tries=3, retries=0),
     Effort(0.8, 1.0, 16, neighbours=4, refinements=2, full_refits=4, counts=0, more_counts=1, tries=6, retries=1),
     Effort(1.0, 1.5, 36, neighbours=6, refinements=3, full_refits=3, counts=1, more_counts=3, tries=24, retries=7),
     Effort(1.1, 3.0, 64, neighbours=10, refinements=5, full_refits=2, counts=4, more_counts=6, tries=32, retries=14),

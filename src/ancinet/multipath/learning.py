@@ -56,9 +56,7 @@ def learn_channel_tables(noisy: Channels, frame: Frame, start: Tables, paths: in
 
     def encode(tables: Tables, reports: Channels, bits: int) -> Coded:
         coder = PathCoder(frame, tables, effort=QUICK)
-        fitted = coder.fit(_by_antenna(reports, frame), coder.most_paths(bits))
-        coded = coder.code_paths(fitted, bits)
-        return _by_weight(coded, np.maximum(coder.errors(fitted, coded), 1e-3))
+        return coder.code_paths(coder.fit(_by_antenna(reports, frame), coder.most_paths(bits)), bits)
 
     growth = (frame.space.planes + 6) / 8  # of a path's bits
     budgets = [int(bits * growth) for bits in BUDGETS]
@@ -66,7 +64,12 @@ def learn_channel_tables(noisy: Channels, frame: Frame, start: Tables, paths: in
 
 
 def learn_priors(
-    space: Space, tables: Tables, samples: np.ndarray, encode: Encoder, budgets: Sequence[int], paths: int = PATH_SYMBOLS
+    space: Space,
+    tables: Tables,
+    samples: np.ndarray,
+    encode: Encoder,
+    budgets: Sequence[int],
+    paths: int = PATH_SYMBOLS,
 ) -> Tables:
     """Code samples at each budget in turn, count what was written, and repeat with the tables that this gives."""
 
@@ -86,12 +89,6 @@ def learn_priors(
         records, counts = map(np.concatenate, zip(*thread_map(partial(encode_batch, tables), batches), strict=True))
         tables = learn_tables(space, tables, records, counts)
     return tables
-
-
-def _by_weight(coded: Coded, weights: np.ndarray) -> Coded:
-    """As many payloads, each repeated about as its weight says. A bit saves the most where the error is largest."""
-    chosen = np.searchsorted(weights.cumsum() / weights.mean(), np.arange(len(weights)) + 0.5)
-    return Coded(*(each[chosen] for each in coded))
 
 
 def _untrained(frame: Frame) -> PathCoder:

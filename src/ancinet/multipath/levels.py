@@ -53,7 +53,7 @@ def trellis_tables() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _weights(edges: np.ndarray) -> np.ndarray:
-    """Between `edges` [spread, bucket + 1], in spreads. Student's distribution allows for a spread that is a bit off."""
+    """Between `edges` [spread, bucket + 1], in spreads. Student's tails allow for a spread that is a little off."""
     widths = np.diff(edges)
     weights = np.zeros(widths.shape)
     for point in range(POINTS):

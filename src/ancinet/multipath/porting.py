@@ -75,5 +75,5 @@ def _in_shares(counts: np.ndarray, entries: int) -> np.ndarray:
 def _in_bins(counts: np.ndarray, offsets: np.ndarray, entries: int) -> np.ndarray:
     """`counts` [..., entry] at their `offsets`, wrapped around an axis of `entries`."""
     weights = np.zeros((*counts.shape[:-1], entries), np.int64)
-    np.add.at(weights, (..., offsets % entries), counts)
+    np.add.at(weights.T, offsets % entries, counts.T)
     return weights

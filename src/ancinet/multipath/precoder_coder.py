@@ -2,23 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from ancinet.core.arrays import Channels, Tensors
+from ancinet.core.arrays import Channels
 from ancinet.core.threads import map_rows
 from ancinet.csi.precoders import unit_vectors
 from ancinet.multipath import geometry, precoder_kernels, priors
 from ancinet.multipath.budget import most_paths
 from ancinet.multipath.effort import USUAL_EFFORT, Effort, effort_of
 from ancinet.multipath.frames import Frame
-from ancinet.multipath.sieve import Grid
-from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
+from ancinet.multipath.geometry import DELAY, Space
 from ancinet.multipath.learning import learn_priors
 from ancinet.multipath.precoder_kernels import Matrix, Transforms
 from ancinet.multipath.pursuit import Fit, new_fits
 from ancinet.multipath.records import Coded, images_of, new_coded, new_path_sets
+from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import Tables
 
 BUDGETS = 48, 62, 84, 111, 139, 168, 220, 279, 384  # bits, that the tables are learned at
@@ -119,7 +118,9 @@ class PrecoderCoder:
         vectors = self._start_vectors(unit, starts)
         fits = new_fits(self._space, len(vectors), limit)
         scores = np.empty((len(vectors), limit))
-        precoder_kernels.pursue(self._space, self._grid, np.arange(2 * self.subbands), self.effort, self._transforms, vectors, fits, scores)
+        precoder_kernels.pursue(
+            self._space, self._grid, np.arange(2 * self.subbands), self.effort, self._transforms, vectors, fits, scores
+        )
 
         promise = scores[:, limit // 2 :].sum(axis=1).reshape(len(unit), starts)
         tried = min(starts, max(1, SEARCH_BITS // bits))

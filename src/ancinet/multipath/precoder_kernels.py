@@ -25,6 +25,7 @@ from ancinet.multipath.syntax import Tables
 STEPS = Steps(octave=0.0, per_octave=12, lowest=-168, highest=0)  # no scale is sent, so the encoder is free to choose
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
 ASCENT = 1.1  # the length of a step up the gradient
+PRIOR_WEIGHT = 0.008  # of the residual's energy, which stands in for the noise power in the pursuit
 COUNTS = 4  # numbers of paths that are tried
 POLISHES = 4  # further tries of the best number, aligned in turn to its rounded and its exact form
 
@@ -169,7 +170,7 @@ def pursue(
         align(width, transforms, vectors[sample], model, image)
         algebra.copy_rows(image, residual, len(image))
         for count in range(len(fit.residuals)):
-            add_path(space, grid, sieve, image, residual, 0.0, effort, fit, count)
+            add_path(space, grid, sieve, image, residual, PRIOR_WEIGHT * algebra.energy(residual), effort, fit, count)
             _subtract(image, residual, model)
             scores[sample, count] = align(width, transforms, vectors[sample], model, image)
             _subtract(image, model, residual)

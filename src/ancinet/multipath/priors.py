@@ -1,5 +1,6 @@
 """The tables that paths are coded with: a first guess, and what is learned from coded examples."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def make_grid(space: Space, tables: Tables) -> Grid:
         for axis in (AZIMUTH, ELEVATION)
     )
     penalties = (-np.log(_chances(space, tables, axis)).astype(np.float32) for axis in range(MAX_AXES))
-    most_penalty = float(np.log(max(np.prod(space.spans), 1024))) + PENALTY_MARGIN
+    most_penalty = math.log(max(math.prod(space.spans), 1024)) + PENALTY_MARGIN
     return Grid._make([elevations, np.ascontiguousarray(azimuths.T), *penalties, most_penalty, tables.anchored])
 
 

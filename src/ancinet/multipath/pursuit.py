@@ -14,7 +14,6 @@ from ancinet.multipath.sieve import Grid, Peak, Sieve, new_sieve, set_penalties,
 
 MAX_PATHS = 96
 THRESHOLD = 3.0  # noise powers that any path must gain beyond its penalty
-NAT_WORTH = 0.008  # of the residual's energy: about what a payload gains from a nat, which a likely place saves
 QUIETEST = 3e-5  # noise below this share of the energy is lost in single precision and the ridge
 
 
@@ -65,7 +64,9 @@ def _neighbours(space: Space, positions: np.ndarray, newest: int, chosen: np.nda
 
 
 @inlined
-def _refit(space: Space, image: np.ndarray, residual: np.ndarray, fit: Fit, newest: int, enough: float, effort: Effort) -> None:
+def _refit(
+    space: Space, image: np.ndarray, residual: np.ndarray, fit: Fit, newest: int, enough: float, effort: Effort
+) -> None:
     """Refine path `newest` along with its neighbours, or now and then with all paths, and update `residual`."""
     positions = fit.positions[newest]
     gains = fit.gains[newest]
@@ -119,7 +120,7 @@ def add_path(
     algebra.copy_rows(fit.gains[count - 1], fit.gains[count], count)
     if count == 0:
         set_penalties(grid, sieve, Peak(ZERO, ZERO), 0.0)
-    peak = strongest(space, grid, sieve, residual, max(noise, NAT_WORTH * before))
+    peak = strongest(space, grid, sieve, residual, noise)
     penalty = sieve.penalties[peak.row, peak.column]
     if count == 0:
         set_penalties(grid, sieve, peak, 1.0)

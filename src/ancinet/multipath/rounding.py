@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
-from ancinet.bitstream.quantiser_kernels import bucket_of
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import ZERO, inlined, inner
 from ancinet.multipath import algebra, placing, plans, syntax

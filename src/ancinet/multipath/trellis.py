@@ -57,7 +57,7 @@ def _round(values: np.ndarray, step: int, spreads: np.ndarray, lengths: np.ndarr
         table = table_of(spreads[index], step, lengths.shape[1])
         level = 0
         if table:
-            level, state = divmod(np.int64(chosen[index, state]), STATES)
+            level, state = divmod(int(chosen[index, state]), STATES)
             total += lengths[state // 2, table, bucket_of(level)]
         levels[index] = -level if values[index] < 0 else level
     return total

@@ -4,6 +4,7 @@
 # ancinet-indoor-4 to -64 came from a prototype on a GPU, and have no command: their records and the manual say how.
 set -e
 ancinet train indoor --codec ancinet-lite --epochs 0.5 --teacher ancinet-indoor-16.safetensors -o ancinet-lite-indoor-16.safetensors
+python -m ancinet.training.general_paths -o paths.safetensors
 ancinet train indoor --codec paths -o paths-indoor.safetensors
 ancinet train outdoor --codec paths -o paths-outdoor.safetensors
 ancinet train uma --codec precoder -o precoder-uma.safetensors
