@@ -1,139 +1,171 @@
-"""Precoders to payloads and back, for one array and one set of tables."""
+"""Precoders to payloads and back, for one link and one set of tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ancinet.core.arrays import Channels
-from ancinet.core.threads import map_rows
 from ancinet.csi.precoders import unit_vectors
 from ancinet.multipath import geometry, precoder_kernels, priors
+from ancinet.multipath.alignment import FAINTEST, Transforms
 from ancinet.multipath.budget import most_paths
 from ancinet.multipath.effort import USUAL_EFFORT, Effort, effort_of
 from ancinet.multipath.frames import Frame
-from ancinet.multipath.geometry import DELAY, Space
-from ancinet.multipath.learning import learn_priors
-from ancinet.multipath.precoder_kernels import Matrix, Transforms
+from ancinet.multipath.geometry import AZIMUTH, DELAY, Space, grid_positions
+from ancinet.multipath.learning import PATH_SYMBOLS, learn_priors
+from ancinet.multipath.precoder_kernels import Attempts
 from ancinet.multipath.pursuit import Fit, new_fits
 from ancinet.multipath.records import Coded, images_of, new_coded, new_path_sets
 from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import Tables
 
-BUDGETS = 48, 62, 84, 111, 139, 168, 220, 279, 384  # bits, that the tables are learned at
-BATCH = 8  # samples that a thread takes at a time
-STARTS = 3  # choices of the subbands' phases that a fit starts from
-# This over the budget is how many starts are coded in full: short payloads gain the most, and cost the least.
-SEARCH_BITS = 335
+BUDGETS = 48, 62, 84, 111, 139, 168, 220, 279, 384  # bits at rank 1, that the tables are learned at
+
+
+class Breadth(NamedTuple):
+    """How widely one level of effort searches."""
+
+    starts: int  # choices of the subbands' phases
+    scouted: float  # the share of the paths that each is followed for, before the most promising go on
+    search_paths: int  # this over a budget's paths is how many go on: short payloads gain the most, and cost the least
+    attempts: Attempts
+    pursuit: Effort
+
+
+BREADTHS = (
+    Breadth(1, 0, 0, Attempts(counts=1, polishes=0, ascents=1, tries=4, retries=0), effort_of(1)),
+    Breadth(3, 0.3, 0, Attempts(counts=2, polishes=1, ascents=1, tries=5, retries=0), effort_of(1)),
+    Breadth(3, 0.3, 15, Attempts(counts=3, polishes=3, ascents=1, tries=8, retries=1), effort_of(2)),
+    Breadth(3, 1, 40, Attempts(counts=4, polishes=6, ascents=2, tries=24, retries=2), effort_of(3)),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class PrecoderCoder:
-    """Precoders are complex [sample, subband, port], with ports in the order polarisation, column, row."""
+    """Takes precoders, complex [report, layer, subband, port], a few at a time, on the calling thread."""
 
     frame: Frame
     tables: Tables
-    effort: Effort = effort_of(USUAL_EFFORT)  # noqa: RUF009
-
-    def learned(self, precoders: Channels) -> Tables:
-        """Tables that suit `precoders`, at every budget."""
-
-        def code(tables: Tables, samples: Channels, bits: int) -> Coded:
-            return PrecoderCoder(self.frame, tables)._code(samples, bits, starts=1)
-
-        return learn_priors(self._space, self.tables, precoders, code, BUDGETS)
+    breadth: Breadth = BREADTHS[USUAL_EFFORT - 1]
 
     @property
-    def subbands(self) -> int:
-        return self.frame.link.band.subcarriers
-
-    @property
-    def array(self):
-        return self.frame.link.panel.sizes
-
-    def encode(self, precoders: Channels, bits: int) -> np.ndarray:
-        """Payloads, uint8 [sample, ⌈bits / 8⌉], worked out on every core."""
-        return map_rows(lambda some: self._code(some, bits, STARTS).payloads, precoders, rows=BATCH)
-
-    def decode(self, rows: np.ndarray, bits: int) -> Channels:
-        """Precoders of unit norm in each subband, from payloads, uint8 [sample, byte]."""
-        paths = new_path_sets(self._space, len(rows))
-        precoder_kernels.decode(self._space, self.tables, np.array(rows), bits, paths)
-        by_delay = self.frame.by_receiver(images_of(self._space, paths))
-        beams = self._to_delays.conj().T @ by_delay.reshape(len(rows), self.subbands, self._ports)
-        return unit_vectors(beams @ self.frame.to_beams.conj().T)
-
-    @property
-    def _ports(self) -> int:
-        columns, rows, polarisations = self.array
-        return columns * rows * polarisations
-
-    @cached_property
-    def _space(self) -> Space:
+    def space(self) -> Space:
         return self.frame.space
 
+    def learned(self, precoders: Channels, paths: int = PATH_SYMBOLS) -> Tables:
+        """Tables that suit `precoders` at every budget, from about so many `paths`."""
+
+        def code(tables: Tables, some: Channels, bits: int) -> Coded:
+            return replace(self, tables=tables, breadth=BREADTHS[1]).code(some, bits)
+
+        growth = (1 + self.frame.link.receivers) / 2
+        return learn_priors(self.space, self.tables, precoders, code, [int(bits * growth) for bits in BUDGETS], paths)
+
+    def code(self, precoders: Channels, bits: int) -> Coded:
+        """Fit each report from several starts, code the most promising fits, and keep the best payload."""
+        breadth = self.breadth
+        limit = most_paths(self.space, bits)
+        beams = self.beams(precoders)
+        turns = np.exp(-1j * self._phase_references(beams)[:, : breadth.starts, ..., None]).astype(np.complex64)
+        vectors = as_vectors(beams[:, None] * turns)
+        tried = min(breadth.starts, max(1, breadth.search_paths // limit))
+        if tried < breadth.starts:
+            scores = self._pursue(vectors, max(2, round(breadth.scouted * limit)))[1]
+            promise = scores[:, scores.shape[1] // 2 :].sum(axis=1).reshape(len(beams), breadth.starts)
+            vectors = vectors[_best(promise, tried)]
+        fits = self._pursue(vectors, limit)[0]
+        coded = new_coded(self.space, len(vectors), bits, limit)
+        precoder_kernels.encode(self.space, self.tables, self.transforms, vectors, fits, bits, breadth.attempts, coded)
+        winners = _best(coded.energies.reshape(len(beams), tried), 1)
+        return Coded(*(field[winners] for field in coded))
+
+    def decode(self, payloads: np.ndarray, bits: int) -> Channels:
+        """Precoders with orthonormal layers in each subband, from payloads, uint8 [report, byte]."""
+        return self.precoders(self.models(payloads, bits))
+
+    def models(self, payloads: np.ndarray, bits: int) -> np.ndarray:
+        """The images of the payloads' paths."""
+        paths = new_path_sets(self.space, len(payloads))
+        precoder_kernels.decode(self.space, self.tables, np.array(payloads), bits, paths)
+        return images_of(self.space, paths)
+
+    def beams(self, precoders: Channels) -> Channels:
+        """`precoders` in the beam domain, at unit norm."""
+        return unit_vectors(precoders) @ self.frame.to_beams
+
+    def precoders(self, models: np.ndarray) -> Channels:
+        """What the images `models` stand for: in each subband, the nearest orthonormal layers."""
+        beams = self._to_delays.conj().T @ self.frame.by_receiver(models)
+        if beams.shape[1] > 1:
+            by_subband = beams.swapaxes(1, 2).astype(np.complex128)
+            powers, axes = np.linalg.eigh(by_subband @ by_subband.conj().swapaxes(2, 3))
+            floors = FAINTEST * powers.mean(axis=(1, 2), keepdims=True) + 1e-300
+            whitening = (axes / np.sqrt(np.maximum(powers, floors))[:, :, None]) @ axes.conj().swapaxes(2, 3)
+            beams = (whitening @ by_subband).swapaxes(1, 2)
+        return unit_vectors(beams @ self.frame.to_beams.conj().T)
+
     @cached_property
-    def _grid(self) -> Grid:
-        return priors.make_grid(self._space, self.tables)
+    def grid(self) -> Grid:
+        return priors.make_grid(self.space, self.tables)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Of the grid along the delay axis: all are searched."""
+        return np.arange(len(grid_positions(self.space, DELAY)))
+
+    @cached_property
+    def transforms(self) -> Transforms:
+        matrices = self._to_delays, self._to_delays.conj().T
+        return Transforms(*(np.ascontiguousarray(np.vstack([each.real, each.imag])) for each in matrices))
 
     @cached_property
     def _to_delays(self) -> np.ndarray:
         """The unitary matrix [delay, subband]."""
-        return geometry.straightening(self._space, DELAY)[:, None] * np.fft.ifft(np.eye(self.subbands), norm="ortho")
+        transform = np.fft.ifft(np.eye(self.space.sizes[DELAY]), norm="ortho")
+        return (geometry.straightening(self.space, DELAY)[:, None] * transform).astype(np.complex64)
 
-    @cached_property
-    def _transforms(self) -> Transforms:
-        return Transforms(_in_parts(self._to_delays), _in_parts(self._to_delays.conj().T))
-
-    def _phase_references(self, beams: np.ndarray) -> np.ndarray:
-        """For `beams` [sample, subband, beam], phases [sample, start, subband] that may bring the subbands in line."""
-        columns, rows, polarisations = self.array
-        # The first follows the strongest azimuth.
-        by_azimuth = beams.reshape(len(beams), self.subbands, rows * polarisations, columns)
-        by_azimuth = by_azimuth @ self._grid.by_azimuth
-        strongest = np.square(np.abs(by_azimuth)).sum(axis=(1, 2)).argmax(axis=1)
-        in_beam = by_azimuth[np.arange(len(beams)), :, :, strongest]
-        of_beam = np.linalg.svd(in_beam, full_matrices=False).U[:, :, 0]
-        # The second follows the wideband eigenvector.
-        of_band = np.linalg.eigh(beams @ beams.conj().swapaxes(1, 2)).eigenvectors[:, :, -1]
-        # The third follows the phase from each subband to the next.
-        advances = np.angle(np.vecdot(beams[:, :-1], beams[:, 1:]))
-        of_neighbours = np.exp(1j * np.pad(advances, ((0, 0), (1, 0))).cumsum(axis=1))
-        return np.angle(np.stack([of_beam, of_band, of_neighbours], axis=1))
-
-    def _start_vectors(self, unit: Channels, starts: int) -> np.ndarray:
-        """The kernels' vectors, [sample × start, subband, elevation × plane × azimuth]."""
-        columns, rows, polarisations = self.array
-        count = len(unit) * starts
-        beams = unit @ self.frame.to_beams
-        versions = beams[:, None] * np.exp(-1j * self._phase_references(beams)[:, :starts, :, None])
-        images = self.frame.arranged(versions.reshape(count, 1, self.subbands, -1))
-        return images.reshape(count, self.subbands, 2 * self._ports)
-
-    def _code(self, precoders: Channels, bits: int, starts: int) -> Coded:
-        """Fit each sample from every start, code the most promising fits, and keep the best payload."""
-        unit = unit_vectors(precoders)
-        samples = np.arange(len(unit))
-        limit = most_paths(self._space, bits)
-        vectors = self._start_vectors(unit, starts)
-        fits = new_fits(self._space, len(vectors), limit)
+    def _pursue(self, vectors: np.ndarray, limit: int) -> tuple[Fit, np.ndarray]:
+        fits = new_fits(self.space, len(vectors), limit)
         scores = np.empty((len(vectors), limit))
-        precoder_kernels.pursue(
-            self._space, self._grid, np.arange(2 * self.subbands), self.effort, self._transforms, vectors, fits, scores
-        )
+        pursuit = self.breadth.pursuit
+        precoder_kernels.pursue(self.space, self.grid, self.points, pursuit, self.transforms, vectors, fits, scores)
+        return fits, scores
 
-        promise = scores[:, limit // 2 :].sum(axis=1).reshape(len(unit), starts)
-        tried = min(starts, max(1, SEARCH_BITS // bits))
-        chosen = (np.argsort(-promise)[:, :tried] + starts * samples[:, None]).ravel()
-        chosen_fits = Fit(*(field[chosen] for field in fits))
-        coded = new_coded(self._space, len(chosen), bits, limit)
-        precoder_kernels.encode(self._space, self.tables, self._transforms, vectors[chosen], chosen_fits, bits, coded)
+    def _phase_references(self, beams: Channels) -> np.ndarray:
+        """For `beams` [report, layer, subband, beam], phases [report, start, layer, subband] that may line them up."""
+        reports, layers, subbands, ports = beams.shape
+        azimuths = self.space.sizes[AZIMUTH]
+        # The first follows the strongest azimuth.
+        by_azimuth = beams.reshape(-1, azimuths) @ self.grid.by_azimuth
+        by_azimuth = by_azimuth.reshape(reports, layers, subbands, ports // azimuths, by_azimuth.shape[1])
+        strongest = np.square(np.abs(by_azimuth)).sum(axis=(2, 3)).argmax(axis=2)
+        in_beam = np.take_along_axis(by_azimuth, strongest[:, :, None, None, None], axis=4)[..., 0]
+        # The second follows the wideband eigenvector, and the third the phase from each subband to the next.
+        advances = np.angle(np.vecdot(beams[:, :, :-1], beams[:, :, 1:]))
+        of_neighbours = np.pad(advances, ((0, 0), (0, 0), (1, 0))).cumsum(axis=2)
+        return np.stack([_leading_phases(in_beam), _leading_phases(beams), of_neighbours], axis=1)
 
-        recovered = self.decode(coded.payloads, bits).reshape(len(unit), tried, self.subbands, self._ports)
-        similarities = np.square(np.abs(np.vecdot(recovered, unit[:, None]))).sum(axis=2)
-        winners = similarities.argmax(axis=1) + tried * samples
-        return Coded(*(field[winners] for field in coded))
+
+def as_vectors(beams: Channels) -> np.ndarray:
+    """Complex [..., layer, subband, beam] as the kernels' vectors, with the leading axes joined."""
+    layers, subbands, ports = beams.shape[-3:]
+    by_subband = beams.reshape(-1, layers, subbands, ports).swapaxes(1, 2)
+    parts = np.stack([by_subband.real, by_subband.imag], axis=3)
+    return np.ascontiguousarray(parts.reshape(len(parts), subbands, 2 * layers, ports))
 
 
-def _in_parts(matrix: np.ndarray) -> Matrix:
-    return Matrix(np.ascontiguousarray(matrix.real, np.float32), np.ascontiguousarray(matrix.imag, np.float32))
+def _leading_phases(matrices: Channels) -> np.ndarray:
+    """Of the leading left singular vector of each of `matrices` [..., subband, :], by repeated squaring."""
+    gram = matrices @ matrices.conj().swapaxes(-1, -2)
+    for _ in range(4):
+        gram /= np.trace(gram, axis1=-2, axis2=-1).real[..., None, None] + np.float32(1e-30)
+        gram = gram @ gram
+    strongest = np.diagonal(gram, axis1=-2, axis2=-1).real.argmax(axis=-1)
+    return np.angle(np.take_along_axis(gram, strongest[..., None, None], axis=-1)[..., 0])
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    """The flat indices of the `count` highest `scores` [report, candidate] of each report."""
+    return (np.argsort(-scores)[:, :count] + scores.shape[1] * np.arange(len(scores))[:, None]).ravel()

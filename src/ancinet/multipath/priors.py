@@ -59,7 +59,7 @@ def learn_tables(space: Space, tables: Tables, records: np.ndarray, counts: np.n
         kinds=_blend(kinds, guesses.kinds, 8),
         parents=_learn_parents(guesses.parents, paths, ranks),
         positions=_learn_positions(guesses.positions, space, tables, records, samples, ranks),
-        levels=_learn_levels(guesses.levels, paths, tables.relative) if has_levels else guesses.levels,
+        levels=_learn_levels(guesses.levels, paths, ranks, tables) if has_levels else guesses.levels,
     )
     return _tables(space, tables.relative, weights)
 
@@ -187,7 +187,7 @@ def _guess_phases() -> np.ndarray:
 
 
 def _guess_levels() -> np.ndarray:
-    return np.tile(levels.bucket_weights(_class_radii() / s.RINGS_A_SPREAD), (s.LAYERS, 1, 1))
+    return np.tile(levels.bucket_weights(_class_radii() / s.RINGS_A_SPREAD), (s.LAYERS + 1, 1, 1))
 
 
 def _guess_positions(space: Space) -> np.ndarray:
@@ -252,10 +252,13 @@ def _learn_phases(guess: np.ndarray, paths: np.ndarray) -> np.ndarray:
     return _blend(seen, nearby, 60)
 
 
-def _learn_levels(guess: np.ndarray, paths: np.ndarray, relative: bool) -> np.ndarray:
+def _learn_levels(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray, tables: Tables) -> np.ndarray:
     buckets = levels.buckets_of(paths[:, s.LEVEL :])
-    layers = np.minimum(np.arange(buckets.shape[1]) // POLAR_PLANES, s.LAYERS - 1) * relative
-    return _blend(_tally(guess.shape, (layers, paths[:, s.CLASS, None], buckets)), guess, 100)
+    planes = range(buckets.shape[1])
+    groups = np.array([[s.level_group.py_func(tables, index, plane) for plane in planes] for index in (0, 1)])
+    groups = groups[np.minimum(ranks, 1)]
+    is_sent = np.roll(groups, 1, axis=1) != s.REFERENCE
+    return _blend(_tally(guess.shape, (groups, paths[:, s.CLASS, None], buckets), is_sent), guess, 100)
 
 
 def _learn_parents(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray) -> np.ndarray:

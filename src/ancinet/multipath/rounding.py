@@ -54,10 +54,11 @@ class Rounded(NamedTuple):
 
 
 @inner
-def _turn_planes(values: np.ndarray, width: int, turn: complex) -> None:
-    """Multiply by `turn` the complex numbers in `values` [row, plane × width]."""
+def _turn_planes(values: np.ndarray, width: int, first_plane: int, turn: complex) -> None:
+    """Multiply by `turn` one layer's complex numbers in `values` [row, plane × width]."""
+    stop = min((first_plane + POLAR_PLANES) * width, values.shape[1])
     for row in range(len(values)):
-        for start in range(0, values.shape[1], 2 * width):
+        for start in range(first_plane * width, stop, 2 * width):
             for column in range(start, start + width):
                 value = turn * complex(values[row, column], values[row, column + width])
                 values[row, column] = value.real
@@ -66,14 +67,15 @@ def _turn_planes(values: np.ndarray, width: int, turn: complex) -> None:
 
 @inlined
 def _turn_to_zero_phase(space: Space, target: Target, plan: Plan, waiting: Waiting, basis: Basis) -> None:
-    """Turn a precoder's image, its plan and its first coefficient, so that the coefficient's phase need not be sent."""
-    first = complex(basis.coefficients[0, 0], basis.coefficients[0, 1])
-    if first != 0:
-        turn = first.conjugate() / math.hypot(first.real, first.imag)
-        _turn_planes(basis.coefficients[:1], np.int64(1), turn)
-        _turn_planes(plan.matches, np.int64(1), turn)
-        _turn_planes(target.lines, space.sizes[AZIMUTH], turn)
-        algebra.copy_rows(plan.matches, waiting.matches, len(plan.matches))
+    """Turn each layer of a precoder's image, plan and first coefficient, so that its first phase need not be sent."""
+    for plane in range(0, space.planes, POLAR_PLANES):
+        first = complex(basis.coefficients[0, plane], basis.coefficients[0, plane + 1])
+        if first != 0:
+            turn = first.conjugate() / math.hypot(first.real, first.imag)
+            _turn_planes(basis.coefficients[:1], np.int64(1), plane, turn)
+            _turn_planes(plan.matches, np.int64(1), plane, turn)
+            _turn_planes(target.lines, space.sizes[AZIMUTH], plane, turn)
+    algebra.copy_rows(plan.matches, waiting.matches, len(plan.matches))
 
 
 @inner
@@ -91,11 +93,11 @@ def _round_phases(planes: int, record: np.ndarray, exact: np.ndarray) -> None:
 
 
 @inner
-def _round_levels(tables: Tables, record: np.ndarray, exact: np.ndarray, trade_off: TradeOff) -> None:
+def _round_levels(tables: Tables, record: np.ndarray, index: int, exact: np.ndarray, trade_off: TradeOff) -> None:
     """Give a record the levels of `exact` [plane] with the least error plus weighted length."""
     ring_class = syntax.class_of(tables.first_rings, record[RING])
     for plane in range(len(exact)):
-        table = tables.levels[syntax.layer_of(tables, plane), ring_class]
+        table = tables.levels[syntax.level_group(tables, index, plane), ring_class]
         magnitude = min(abs(exact[plane]) / trade_off.step, LARGEST_LEVEL)
         level = int(magnitude)
         more_bits = 0.0
@@ -110,13 +112,13 @@ def _round_levels(tables: Tables, record: np.ndarray, exact: np.ndarray, trade_o
 
 @inner
 def _round_coefficient(
-    tables: Tables, record: np.ndarray, exact: np.ndarray, trade_off: TradeOff, rounded: np.ndarray
+    tables: Tables, record: np.ndarray, index: int, exact: np.ndarray, trade_off: TradeOff, rounded: np.ndarray
 ) -> float:
     """Give a record the coefficient `exact` [plane], and return the energy that it then explains."""
     planes = len(exact)
     step = trade_off.step
     if planes > POLAR_PLANES:
-        _round_levels(tables, record, exact, trade_off)
+        _round_levels(tables, record, index, exact, trade_off)
     else:
         _round_phases(planes, record, exact)
     coefficient_of(planes, record, rounded)
@@ -261,7 +263,7 @@ def round_paths(
         if tables.relative and count == 0:
             _turn_to_zero_phase(space, target, plan, waiting, basis)
         exact = basis.coefficients[count]
-        energy = _round_coefficient(tables, records[count], exact, trade_off, basis.rounded)
+        energy = _round_coefficient(tables, records[count], count, exact, trade_off, basis.rounded)
         # The first path is worth any number of bits, if it gains at all.
         worth = energy / (PAYING * bit_energy) if count else energy * 1e30
         admission = _admit(coder, space, tables, records, count, room, worth)

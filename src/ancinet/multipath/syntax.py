@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
-from ancinet.bitstream.quantiser_kernels import code_level
+from ancinet.bitstream.quantiser_kernels import bucket_of, code_level, least_magnitude, low_bits
 from ancinet.bitstream.range_coder import Coder
 from ancinet.core.jit import ZERO, inlined, inner
 from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, POLAR_PLANES, Space
@@ -32,6 +32,7 @@ SECTORS = 16  # of a turn of phase
 SECTORS_AT_ONCE = 2  # in the context of a class
 PHASE_CLASSES = 5  # the classes that have their own table of phases
 LAYERS = 4  # of a precoder, that have their own tables of levels
+REFERENCE = LAYERS  # the tables of each layer's first gain, whose phase is 0
 RINGS_A_SPREAD = 4  # with levels, a ring is this many times their root mean square
 
 # The fields of a record: first what is sent.
@@ -61,7 +62,7 @@ class Tables(NamedTuple):
     kinds: np.ndarray  # [rank, strength, kind]
     parents: np.ndarray  # [kind, earlier path]
     positions: np.ndarray  # [axis, kind, strength, offset]
-    levels: np.ndarray  # [layer, class, bucket]
+    levels: np.ndarray  # [layer or REFERENCE, class, bucket]
     first_rings: np.ndarray  # [class + 1]
     cells: np.ndarray  # [axis, class], how many the grid has
     relative: bool  # for precoders: the first path's delay and phase are 0
@@ -236,9 +237,30 @@ def _code_phases(coder: Coder, planes: int, tables: Tables, record: np.ndarray, 
 
 
 @inner
-def layer_of(tables: Tables, plane: int) -> int:
-    """Whose tables of levels a plane uses. A precoder's later layers lean less on the strongest paths."""
-    return min(plane // POLAR_PLANES, LAYERS - 1) if tables.relative else 0
+def level_group(tables: Tables, index: int, plane: int) -> int:
+    """Whose tables a plane of path `index` uses. A precoder's later layers lean less on the strongest paths."""
+    if not tables.relative:
+        return 0
+    if index == 0 and plane % POLAR_PLANES == 0:
+        return REFERENCE
+    return min(plane // POLAR_PLANES, LAYERS - 1)
+
+
+@inner
+def _code_levels(coder: Coder, planes: int, tables: Tables, record: np.ndarray, index: int) -> None:
+    for plane in range(planes):
+        group = level_group(tables, index, plane)
+        table = tables.levels[group, record[CLASS]]
+        level = record[LEVEL + plane]
+        if group == REFERENCE:
+            bucket = rc.symbol(coder, bucket_of(abs(level)), table)
+            bits = low_bits(bucket)
+            level = least_magnitude(bucket, bits) + rc.uniform(coder, abs(level) % (1 << bits), 1 << bits)
+        elif plane and level_group(tables, index, plane - 1) == REFERENCE:
+            level = 0
+        else:
+            level = code_level(coder, level, table)
+        record[LEVEL + plane] = level
 
 
 @inner
@@ -261,9 +283,7 @@ def code_path(coder: Coder, space: Space, tables: Tables, records: np.ndarray, i
     record[RING] = first_ring + rc.uniform(coder, (record[RING] - first_ring) % rings, rings)
     _code_position(coder, space, tables, records, index)
     if has_levels:
-        for plane in range(space.planes):
-            table = tables.levels[layer_of(tables, plane), ring_class]
-            record[LEVEL + plane] = code_level(coder, record[LEVEL + plane], table)
+        _code_levels(coder, space.planes, tables, record, index)
     else:
         _code_phases(coder, space.planes, tables, record, tables.relative and index == 0)
     return True
