@@ -1,5 +1,6 @@
 """The path codec. It takes any link. One that was trained sends a linear code instead where that comes out closer."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -7,11 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ancinet.bitstream import sharing
-from ancinet.bitstream.reports import MAX_BITS, payload_bytes
+from ancinet.bitstream.reports import MAX_BITS, Reports, payload_bytes
 from ancinet.codecs.base import Codec, Cost
 from ancinet.codecs.image import with_unexplained
 from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.path_site import RAREST_FLAG, PathSite
+from ancinet.codecs.precoder import PrecoderCodec
 from ancinet.core.arrays import Channels, Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
@@ -19,6 +21,7 @@ from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
 from ancinet.csi.noise_floor import evident_noise_power
 from ancinet.csi.nulls import filled
+from ancinet.csi.precoders import SUBBANDS, USUAL_PANEL
 from ancinet.multipath.channel_kernels import NO_FLAG
 from ancinet.multipath.coder import Fitted, PathCoder, Paths
 from ancinet.multipath.effort import USUAL_EFFORT, effort_of
@@ -49,13 +52,14 @@ class PathCodec(Codec):
     default_bits = 2048
     trims_payloads = True
     uses_known_noise = True
-    settings = ("effort",)
 
     def __init__(self, shape: Shape, model: PathModel, trained: PathSite | None = None) -> None:
         super().__init__(shape)
         self.model = model
         self.trained = trained
         self.effort = USUAL_EFFORT
+        self.settings = PrecoderCodec.settings if model.serves(relative=True) else ("effort",)
+        self.for_precoders = PrecoderCodec(SUBBANDS, USUAL_PANEL, model)  # takes the links that hold them
         self._coders: dict[tuple[Link, int, int], list[PathCoder]] = {}
 
     @classmethod
@@ -66,9 +70,12 @@ class PathCodec(Codec):
 
     def configure(self, **settings: Any) -> None:
         super().configure(**settings)
-        effort_of(self.effort)
+        self.for_precoders = copy.copy(self.for_precoders)
+        self.for_precoders.configure(effort=self.effort)
 
     def accept(self, link: Link, source: str) -> Link:
+        if link.holds_precoders:
+            return self.for_precoders.accept(link, source)
         known = self.site.link.panel if self.site.link else None
         if known and not link.panel.is_declared and known.ports == link.panel.ports and known.ports > known.columns:
             link = replace(link, panel=known)
@@ -76,15 +83,23 @@ class PathCodec(Codec):
         return link
 
     def least_bits(self, link: Link) -> int:
+        if link.holds_precoders:
+            return self.for_precoders.least_bits(link)
         gains = link.receivers * link.panel.polarisations
         return self.min_bits + 4 * (gains - 1) + max(0, (link.entries // link.receivers).bit_length() - 12)
 
     def usual_bits(self, link: Link) -> int:
+        if link.holds_precoders:
+            return self.for_precoders.usual_bits(link)
         return min(link.receivers * self.default_bits, MAX_BITS)
+
+    def empty_reports(self, link: Link, bits: int | None) -> Reports:
+        # Precoders have no noise floor, so all of a budget is worth sending.
+        return super().empty_reports(link, self.usual_bits(link) if bits is None and link.holds_precoders else bits)
 
     @property
     def can_denoise(self) -> bool:
-        return True
+        return self.task == "channel"
 
     def paths(self, noisy: Any, **reading: Any) -> list[Paths]:
         """The paths fitted to each report of `noisy`, strongest first. It takes what `encode` takes."""
@@ -99,6 +114,8 @@ class PathCodec(Codec):
         return [paths for some in _in_batches(fit, self.take(noisy, **reading)) for paths in some]
 
     def encode_reports(self, csi: Csi, bits: Any) -> np.ndarray:
+        if csi.link.holds_precoders:
+            return self.for_precoders.encode_reports(csi, bits)
         variant_bits = len(self._periods(csi.link)) - 1
         own_bits = bits - variant_bits
         flag_bits = self._flag_bits(csi.link, own_bits)
@@ -114,6 +131,8 @@ class PathCodec(Codec):
         return np.concatenate(_in_batches(encode, csi))
 
     def decode_reports(self, rows: np.ndarray, bits: Any, link: Link) -> Csi:
+        if link.holds_precoders:
+            return self.for_precoders.decode_reports(rows, bits, link)
         whole = link.with_band(nulls=()) if link.band.nulls else link
         variant_bits = len(self._periods(link)) - 1
         own_bits = bits - variant_bits

@@ -1,32 +1,37 @@
-"""The precoder codec: one model for every payload."""
+"""The path codec for precoders: one model for every budget, rank, array and number of subbands."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.bitstream import sharing
 from ancinet.codecs.base import Codec, Cost
 from ancinet.codecs.site import Site
-from ancinet.core.arrays import Shape, Tensors, energies
+from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
+from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.precoders import precoders_of, precoding_panel
+from ancinet.multipath.effort import USUAL_EFFORT, effort_of
 from ancinet.multipath.frames import Frame
-from ancinet.multipath.model import PathModel, Prior
-from ancinet.multipath.precoder_coder import PrecoderCoder
+from ancinet.multipath.model import KEPT_LINKS, PathModel, Prior
+from ancinet.multipath.precoder_coder import BREADTHS, PrecoderCoder
 from ancinet.multipath.priors import guessed_tables
+from ancinet.multipath.syntax import LAYERS
 from ancinet.sources.pairs import Pairs
 
 TRAINING_USERS = 4000
+BATCH = 16  # reports that a thread takes at a time
+MAX_SUBBANDS = 550
 
 
 class PrecoderCodec(Codec):
-    """Each layer is coded alone, with an equal share of the bits."""
+    """`panel` is the array where the data names none."""
 
     name = "precoder"
     task = "precoder"
+    settings = ("effort", "rank", "subbands")
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 
@@ -34,58 +39,86 @@ class PrecoderCodec(Codec):
         super().__init__((subbands, panel.ports))
         self.panel = panel
         self.model = model
-        frame = _frame(subbands, panel)
-        self.coder = PrecoderCoder(frame, model.tables_for(frame.space, relative=True))
+        self.effort = USUAL_EFFORT
+        self._coders: dict[tuple[Link, int], PrecoderCoder] = {}
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
-        panel = precoding_panel(pairs.link.panel)
         examples = precoders_of(pairs.training(pairs.options.samples or TRAINING_USERS).best)
-        samples = examples.plain[energies(examples.plain) > 0]
-        frame = _frame(examples.link.band.subcarriers, panel)
-        tables = PrecoderCoder(frame, guessed_tables(frame.space, relative=True)).learned(samples)
-        codec = cls(examples.link.band.subcarriers, panel, PathModel((Prior(frame.space, tables),), True))
-        codec.site = Site(replace(examples.link, panel=panel))
+        link = replace(examples.link, panel=precoding_panel(pairs.link.panel))
+        _check(link)
+        codec = cls(link.band.subcarriers, link.panel, PathModel((learn_prior(examples, link),)))
+        codec.site = Site(link)
         return codec
 
+    def configure(self, **settings: Any) -> None:
+        super().configure(**settings)
+        effort_of(self.effort)
+
     def accept(self, link: Link, source: str) -> Link:
-        super().accept(link, source)
-        panel = precoding_panel(link.panel, self.panel)
-        if panel.sizes != self.panel.sizes:
-            raise AncinetError(
-                f"this model is for a {self.panel} array, but {source} has {panel}: train one with --codec precoder"
-            )
-        return replace(link, panel=panel)
+        link = replace(link, panel=precoding_panel(link.panel, self.panel))
+        _check(link)
+        return link
 
     def least_bits(self, link: Link) -> int:
-        return link.receivers * self.min_bits
+        return self.min_bits + 12 * (link.receivers - 1)
 
     def usual_bits(self, link: Link) -> int:
-        return link.receivers * self.default_bits
+        return min(link.receivers, 2) * self.default_bits
+
+    def coder_on(self, link: Link) -> PrecoderCoder:
+        coder = self._coders.get((link, self.effort))
+        if coder is None:
+            frame = _frame(link)
+            coder = PrecoderCoder(frame, self.model.tables_for(frame.space, relative=True), BREADTHS[self.effort - 1])
+            if len(self._coders) >= KEPT_LINKS:
+                self._coders.clear()
+            self._coders[link, self.effort] = coder
+        return coder
 
     def encode_reports(self, csi: Csi, bits: Any) -> np.ndarray:
-        layers = csi.link.receivers
-        payloads = self.coder.encode(csi.plain, sharing.share_of(bits, 0, layers))
-        return sharing.join_payloads(np.zeros(len(csi), np.int64), 0, payloads, layers, bits)
+        coder = self.coder_on(csi.link)
+        return map_rows(lambda some: coder.code(some, bits).payloads, csi.values[:, 0], rows=BATCH)
 
     def decode_reports(self, rows: np.ndarray, bits: Any, link: Link) -> Csi:
-        _, payloads = sharing.split_payloads(rows, 0, link.receivers, bits)
-        return Csi.of_values(self.coder.decode(payloads, sharing.share_of(bits, 0, link.receivers)), link)
+        coder = self.coder_on(link)
+        return Csi.of_values(map_rows(lambda some: coder.decode(some, bits), rows, rows=16 * BATCH), link)
 
     def costs(self) -> tuple[Cost, Cost]:
         half = Cost(self.model.parameters, None)
         return half, half
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
-        return {"array": list(self.panel.sizes)}, self.model.tensors()
+        homes = {} if self.model.is_first_format else {"homes": self.model.homes()}
+        return {"array": list(self.panel.sizes)} | homes, self.model.tensors()
 
     @classmethod
     def from_state(cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
         panel = Panel.parse(settings["array"])
         if panel.ports != shape[1]:
             raise AncinetError("the model's array does not have its number of ports")
-        return cls(shape[0], panel, PathModel.of_first_format(_frame(shape[0], panel).space, tensors, True))
+        if "homes" in settings:
+            model = PathModel.from_state(settings["homes"], tensors)
+        else:
+            model = PathModel.of_first_format(_frame(Link(panel, Band(shape[0]))).space, tensors, relative=True)
+        if not model.serves(relative=True):
+            raise AncinetError("the model has no tables for precoders")
+        return cls(shape[0], panel, model)
 
 
-def _frame(subbands, panel):
-    return Frame(Link(panel, Band(subbands)), subbands)
+def learn_prior(precoders: Csi, link: Link, **learning: int) -> Prior:
+    """The tables for `precoders` on `link`."""
+    frame = _frame(link)
+    reports = precoders.values[precoders.energies() > 0]
+    untrained = PrecoderCoder(frame, guessed_tables(frame.space, relative=True))
+    return Prior(frame.space, untrained.learned(reports, **learning))
+
+
+def _frame(link: Link) -> Frame:
+    return Frame(link, link.band.subcarriers)
+
+
+def _check(link: Link) -> None:
+    if link.receivers > min(LAYERS, link.panel.ports) or link.band.subcarriers > MAX_SUBBANDS:
+        raise AncinetError(f"paths code up to {LAYERS} layers, no more than the ports, and {MAX_SUBBANDS} subbands")
+    _frame(link).space  # noqa: B018 - it refuses what is past the limits

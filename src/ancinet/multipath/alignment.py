@@ -16,7 +16,10 @@ from ancinet.multipath import algebra, hermitian
 from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
 
 FOLLOWING = 0.5  # how far a subband's amplitude follows the model's; wholly, and weak subbands would be given up
-ASCENT = 1.1  # the length of a step up the gradient
+ASCENT = 1.25  # the length of a step up the gradient
+# Rounding swamps a weak direction of the model. These shares of the mean power, for each further layer, keep it strong.
+FOLLOWING_RIDGE = 0.25
+ASCENT_RIDGE = 0.012
 FAINTEST = 1e-3  # of the mean power: a weaker direction of the model counts as this strong, here and in the decoder
 
 GRAM, AXES, MATCHES, FOR_VECTORS, FOR_MODEL, SPARE, SPARE_2 = range(7)  # the matrices of a workspace
@@ -131,7 +134,7 @@ def _add_mixture(layers: np.ndarray, mixing: np.ndarray, row: np.ndarray) -> Non
 
 
 @inner
-def _compare(matrices: np.ndarray, wanted: np.ndarray, modelled: np.ndarray, mean_power: float) -> None:
+def _compare(matrices: np.ndarray, wanted: np.ndarray, modelled: np.ndarray, mean_power: float, ridge: float) -> None:
     """For one subband, fill GRAM with the model's amplitudes along its AXES, and MATCHES.
 
     Those are the wanted layers' inner products with the decoded ones.
@@ -147,7 +150,7 @@ def _compare(matrices: np.ndarray, wanted: np.ndarray, modelled: np.ndarray, mea
     hermitian.diagonalise(gram, axes)
     hermitian.multiply(raw, axes, along)
     for axis in range(layers):
-        gram[axis, axis] = math.sqrt(max(gram[axis, axis].real, FAINTEST * mean_power))
+        gram[axis, axis] = math.sqrt(max(gram[axis, axis].real + ridge, FAINTEST * mean_power))
         for layer in range(layers):
             along[layer, axis] *= 1 / gram[axis, axis].real
     _from_axes(along, axes, matrices[MATCHES])
@@ -165,11 +168,11 @@ def _from_axes(matrix: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
 
 
 @inner
-def _mix_to_follow(matrices: np.ndarray) -> None:
+def _mix_to_follow(matrices: np.ndarray, ridge: float) -> None:
     """Fill FOR_VECTORS, so that the wanted layers take the model's phases and part of its shape."""
     gram, axes, matches, along = matrices[GRAM], matrices[AXES], matrices[MATCHES], matrices[SPARE]
     for axis in range(len(gram)):
-        amplitude = gram[axis, axis].real ** FOLLOWING
+        amplitude = (gram[axis, axis].real ** 2 + ridge) ** (FOLLOWING / 2)
         for layer in range(len(gram)):
             match = matches[layer, layer] + 1e-20
             along[layer, axis] = match * (amplitude / math.sqrt(match.real**2 + match.imag**2)) * axes[layer, axis]
@@ -178,7 +181,7 @@ def _mix_to_follow(matrices: np.ndarray) -> None:
 
 @inner
 def _step_length(amplitude: float, mean_power: float) -> float:
-    return ASCENT * amplitude * min(mean_power / amplitude**2, 2.0)
+    return ASCENT * amplitude * min(mean_power / amplitude**2, 3.0)
 
 
 @inner
@@ -221,9 +224,10 @@ def retarget(work: Workspace, vectors: np.ndarray, model: np.ndarray, ascends: b
     subbands, layers = len(vectors), len(work.places)
     matrices, row = work.matrices, work.row
     mean_power = _to_subbands(work, model)
+    ridge = (layers - 1) * mean_power
     score = 0.0
     for subband in range(subbands):
-        _compare(matrices, vectors[subband], work.modelled[subband], mean_power)
+        _compare(matrices, vectors[subband], work.modelled[subband], mean_power, ASCENT_RIDGE * ridge if ascends else 0.0)
         for layer in range(layers):
             score += matrices[MATCHES, layer, layer].real ** 2 + matrices[MATCHES, layer, layer].imag ** 2
         for part in range(len(row)):
@@ -233,7 +237,7 @@ def retarget(work: Workspace, vectors: np.ndarray, model: np.ndarray, ascends: b
             _mix_to_ascend(matrices, mean_power)
             _add_mixture(work.modelled[subband], matrices[FOR_MODEL], row)
         else:
-            _mix_to_follow(matrices)
+            _mix_to_follow(matrices, FOLLOWING_RIDGE * ridge)
         _add_mixture(vectors[subband], matrices[FOR_VECTORS], row)
         _put(work, row, subband)
     energy = subbands * layers * mean_power if ascends else algebra.energy(work.by_subband) + 1e-30

@@ -8,6 +8,7 @@ import numpy as np
 from ancinet.bitstream.range_coder import TABLE_TOTAL, cumulative, is_table
 from ancinet.core.arrays import Tensors
 from ancinet.core.errors import AncinetError
+from ancinet.core.jit import kernel
 from ancinet.csi.dirichlet import dirichlet_rows
 from ancinet.multipath import levels
 from ancinet.multipath import syntax as s
@@ -187,7 +188,7 @@ def _guess_phases() -> np.ndarray:
 
 
 def _guess_levels() -> np.ndarray:
-    return np.tile(levels.bucket_weights(_class_radii() / s.RINGS_A_SPREAD), (s.LAYERS + 1, 1, 1))
+    return np.tile(levels.bucket_weights(_class_radii() / s.RINGS_A_SPREAD), (s.LAYERS + 1, s.LEVEL_CONTEXTS, 1, 1))
 
 
 def _guess_positions(space: Space) -> np.ndarray:
@@ -258,7 +259,18 @@ def _learn_levels(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray, table
     groups = np.array([[s.level_group.py_func(tables, index, plane) for plane in planes] for index in (0, 1)])
     groups = groups[np.minimum(ranks, 1)]
     is_sent = np.roll(groups, 1, axis=1) != s.REFERENCE
-    return _blend(_tally(guess.shape, (groups, paths[:, s.CLASS, None], buckets), is_sent), guess, 100)
+    contexts = np.empty_like(buckets)
+    _fill_level_contexts(paths, contexts)
+    seen = _tally(guess.shape, (groups, contexts, paths[:, s.CLASS, None], buckets), is_sent)
+    overall = _blend(seen.sum(axis=1, keepdims=True), guess, 100)
+    return _blend(seen, overall, 100)
+
+
+@kernel
+def _fill_level_contexts(paths: np.ndarray, contexts: np.ndarray) -> None:
+    for path in range(len(paths)):
+        for plane in range(contexts.shape[1]):
+            contexts[path, plane] = s.level_context(paths[path], plane)
 
 
 def _learn_parents(guess: np.ndarray, paths: np.ndarray, ranks: np.ndarray) -> np.ndarray:

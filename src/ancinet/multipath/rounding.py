@@ -96,8 +96,9 @@ def _round_phases(planes: int, record: np.ndarray, exact: np.ndarray) -> None:
 def _round_levels(tables: Tables, record: np.ndarray, index: int, exact: np.ndarray, trade_off: TradeOff) -> None:
     """Give a record the levels of `exact` [plane] with the least error plus weighted length."""
     ring_class = syntax.class_of(tables.first_rings, record[RING])
+    record[RING] = tables.first_rings[ring_class]  # no more of it is sent
     for plane in range(len(exact)):
-        table = tables.levels[syntax.level_group(tables, index, plane), ring_class]
+        table = tables.levels[syntax.level_group(tables, index, plane), syntax.level_context(record, plane), ring_class]
         magnitude = min(abs(exact[plane]) / trade_off.step, LARGEST_LEVEL)
         level = int(magnitude)
         more_bits = 0.0

@@ -33,6 +33,7 @@ SECTORS_AT_ONCE = 2  # in the context of a class
 PHASE_CLASSES = 5  # the classes that have their own table of phases
 LAYERS = 4  # of a precoder, that have their own tables of levels
 REFERENCE = LAYERS  # the tables of each layer's first gain, whose phase is 0
+LEVEL_CONTEXTS = 10
 RINGS_A_SPREAD = 4  # with levels, a ring is this many times their root mean square
 
 # The fields of a record: first what is sent.
@@ -62,7 +63,7 @@ class Tables(NamedTuple):
     kinds: np.ndarray  # [rank, strength, kind]
     parents: np.ndarray  # [kind, earlier path]
     positions: np.ndarray  # [axis, kind, strength, offset]
-    levels: np.ndarray  # [layer or REFERENCE, class, bucket]
+    levels: np.ndarray  # [layer or REFERENCE, context, class, bucket]
     first_rings: np.ndarray  # [class + 1]
     cells: np.ndarray  # [axis, class], how many the grid has
     relative: bool  # for precoders: the first path's delay and phase are 0
@@ -247,10 +248,25 @@ def level_group(tables: Tables, index: int, plane: int) -> int:
 
 
 @inner
+def level_context(record: np.ndarray, plane: int) -> int:
+    """How the levels before this one, of the same antenna or layer, compare with what the ring promised."""
+    earlier = plane % POLAR_PLANES
+    if earlier == 0:
+        return 0
+    squares = 0
+    for other in range(plane - earlier, plane):
+        squares += record[LEVEL + other] ** 2
+    promised = earlier * (2 * record[RING] + 1) ** 2
+    found = squares * (2 * RINGS_A_SPREAD) ** 2
+    size = 0 if 3 * found < promised else 1 if 2 * found < 3 * promised else 2
+    return 1 + 3 * (earlier - 1) + size
+
+
+@inner
 def _code_levels(coder: Coder, planes: int, tables: Tables, record: np.ndarray, index: int) -> None:
     for plane in range(planes):
         group = level_group(tables, index, plane)
-        table = tables.levels[group, record[CLASS]]
+        table = tables.levels[group, level_context(record, plane), record[CLASS]]
         level = record[LEVEL + plane]
         if group == REFERENCE:
             bucket = rc.symbol(coder, bucket_of(abs(level)), table)

@@ -11,10 +11,12 @@ from importlib.metadata import version
 import numpy as np
 
 from ancinet.codecs.paths import PathCodec
+from ancinet.codecs.precoder import learn_prior
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Panel
 from ancinet.csi.noise import corrupt
+from ancinet.csi.precoders import precoders_of
 from ancinet.multipath.frames import Frame
 from ancinet.multipath.learning import learn_channel_tables
 from ancinet.multipath.model import PathModel, Prior
@@ -54,13 +56,16 @@ def _channel_prior(clean: Csi) -> Prior:
 
 
 def priors() -> Iterator[Prior]:
-    """For a line of ports, for a panel, and for two and eight gains a path."""
+    """For a line of ports, for a panel, for two and eight gains a path, and for precoders of three ranks."""
     indoor = _drawn("indoor", USERS)
     outdoor = _drawn("outdoor", USERS // 2)
     yield _channel_prior(Csi.of_images(np.concatenate([indoor.images, outdoor.images]), indoor.link))
     macro = _drawn("uma", USERS, array=WHOLE_PANEL.sizes)
     for panel, receivers in (Panel(8, 4, 1), 1), (Panel(8, 2, 2), 1), (Panel(8, 2, 2), 4):
         yield _channel_prior(_part(macro, panel, receivers))
+    for rank in 1, 2, 4:
+        precoders = precoders_of(_part(macro, Panel(8, 2, 2), 4), rank=rank)
+        yield learn_prior(precoders, precoders.link, paths=PATHS)
 
 
 def main() -> None:
