@@ -18,6 +18,7 @@ from ancinet.csi.cnr import Cnrs
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
 from ancinet.csi.noise import corrupt, with_known_noise
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import Scenario, Source
 from ancinet.sources.cut import cut_rows
 from ancinet.sources.derived import as_precoders
@@ -82,25 +83,27 @@ def open_input(
     return open_source(data, options, stream, SCENARIO_USERS, shape=shape, precoders=precoders), like
 
 
-def generate_file(scenario: Scenario, samples: int, seed: int | None, subbands: int | None, output: Output) -> None:
-    """With `subbands`, it holds precoders."""
-    source = generated_source(scenario, samples, seed, subbands)
-    if (written := source.users * source.link.receivers) != samples:
+def generate_file(
+    scenario: Scenario, samples: int, seed: int | None, task: PrecoderTask | None, output: Output
+) -> None:
+    """With a `task`, it holds precoders."""
+    source = generated_source(scenario, samples, seed, task)
+    if task is None and (written := source.users * source.link.receivers) != samples:
         log.warning(f"writing {written} samples, which make {source.users} whole users")
     output.write_as(source, source.chunks())
 
 
-def convert_file(data: Any, options: ReadOptions, subbands: int | None, output: Output) -> None:
-    """With `subbands`, it writes precoders."""
+def convert_file(data: Any, options: ReadOptions, task: PrecoderTask | None, output: Output) -> None:
+    """With a `task`, it writes precoders."""
     source, like = open_input(data, options, output)
-    if subbands is None:
+    if task is None:
         source = cut_rows(source, options.delay_rows)
     elif options.delay_rows is not None:
         raise AncinetError("precoders are taken over the whole band: leave out --delay-rows")
     elif isinstance(source, ChannelFile) and source.has_assumed_axes:
         raise AncinetError("--precoders needs --axes, such as sample,rx,antenna,subcarrier or sample,delay,angle")
     else:
-        source = as_precoders(source, subbands)
+        source = as_precoders(source, task)
     output.write_as(source, source.chunks(), like)
 
 

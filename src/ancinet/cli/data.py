@@ -19,6 +19,7 @@ def generate(
     samples: Annotated[int, Option("--samples", "-n", help="How many to draw.")] = 1000,
     seed: o.FreshSeed = None,
     precoders: o.Precoders = False,
+    rank: o.Rank = None,
     subbands: o.Subbands = None,
     layout: o.Layout = "ancinet",
     force: o.Force = False,
@@ -26,11 +27,12 @@ def generate(
 ) -> None:
     """Draw clean channels from a scenario."""
     from ancinet import streaming
+    from ancinet.sources.derived import precoders_wanted
 
     chosen = ancinet.scenario(scenario, **settings)
     with progress_bar("generating") as update:
         target = streaming.Output(output, force, layout, on_progress=update)
-        streaming.generate_file(chosen, samples, seed, o.subbands_wanted(precoders, subbands), target)
+        streaming.generate_file(chosen, samples, seed, precoders_wanted(precoders, subbands, rank), target)
 
 
 @o.offers(ReadOptions)
@@ -59,16 +61,18 @@ def convert(
     like: o.Like = None,
     layout: o.Layout = "ancinet",
     precoders: o.Precoders = False,
+    rank: o.Rank = None,
     subbands: o.Subbands = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
     """Turn any channel file into our layout, or ours back into theirs."""
     from ancinet import streaming
+    from ancinet.sources.derived import precoders_wanted
 
     with progress_bar("converting") as update:
         target = streaming.Output(output, force, layout, like, update)
-        streaming.convert_file(data, ReadOptions(**reading), o.subbands_wanted(precoders, subbands), target)
+        streaming.convert_file(data, ReadOptions(**reading), precoders_wanted(precoders, subbands, rank), target)
 
 
 @o.offers(ReadOptions)

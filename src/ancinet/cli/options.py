@@ -26,7 +26,8 @@ FreshSeed = Annotated[int | None, Option("--seed", help="The same seed gives the
 Network = Annotated[str | None, Option(help="Your own network, as module:Class.")]
 Device = Annotated[str | None, Option(help="Where networks run: cpu, cuda, cuda:N or mps. [default: cuda, or cpu]")]
 Precoders = Annotated[bool, Option("--precoders", help="Write precoders [sample, subband, port] instead.")]
-Subbands = Annotated[int | None, Option(min=1, max=275, help="Subbands, with --precoders. [default: 13]")]
+Rank = Annotated[int | None, Option(help="Write precoders of this many layers, 1 to 4. [default: 1]")]
+Subbands = Annotated[int | None, Option(min=1, max=275, help="Subbands, with --precoders or --rank. [default: 13]")]
 
 # The options whose flags are not just their keywords.
 FLAGS = {
@@ -76,13 +77,6 @@ def _parameter(keyword: Keyword) -> inspect.Parameter:
     option = Option(*FLAGS.get(keyword.name, [flag(keyword.name)]), help=keyword.description)
     only_keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(keyword.name, only_keyword, default=keyword.default, annotation=Annotated[kind, option])
-
-
-def subbands_wanted(precoders: bool, subbands: int | None) -> int | None:
-    """How many subbands to make precoders for, or None for channels."""
-    if subbands is not None and not precoders:
-        raise AncinetError("--subbands goes with --precoders")
-    return (subbands or 13) if precoders else None
 
 
 def numbers(text: str | None, kind: Callable[[str], Any], name: str) -> Any:

@@ -22,7 +22,7 @@ from ancinet.core.threads import spans
 from ancinet.csi.data import Csi, as_csi
 from ancinet.csi.link import Link
 from ancinet.csi.noise import with_known_noise
-from ancinet.csi.precoders import precoder_link
+from ancinet.csi.precoders import SUBBANDS
 from ancinet.csi.tasks import ChannelTask, PrecoderTask, Task
 from ancinet.sources.files.reader import open_channels
 from ancinet.sources.files.writer import arranged_like
@@ -53,7 +53,9 @@ class Codec(ABC):
     task = "channel"  # or "precoder": it sets what is recovered, and how that is scored
     Options: ClassVar[type] = NoOptions  # a dataclass of its training options
     unused_pair_options: ClassVar[tuple[str, ...]] = ()  # those of `PairOptions` that would not change its fit
-    settings: ClassVar[tuple[str, ...]] = ()  # those of `Settings` that its `configure` takes
+    settings: tuple[str, ...] = ()  # those of `Settings` that `configure` takes; "rank" says that it codes precoders
+    rank: int | None = None  # of the precoders that it makes of channels, or keeps of precoders
+    subbands: int | None = None
     uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
@@ -76,6 +78,13 @@ class Codec(ABC):
     def configure(self, **settings: Any) -> None:
         """Check and keep some of its `settings`."""
         vars(self).update(settings)
+        if self.rank is not None or self.subbands is not None:
+            self.task = "precoder"
+
+    @property
+    def codes_precoders(self) -> bool:
+        """Whether it can. One whose task is the channel may serve both tasks."""
+        return self.task == "precoder" or "rank" in self.settings
 
     def to(self, device: Any) -> Self:
         """Choose where the codec runs. Only networks run on anything but the cpu."""
@@ -152,7 +161,7 @@ class Codec(ABC):
                 template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
                 result = arranged_like(csi, template)
             else:
-                result = csi.plain if feedback.is_plain else csi
+                result = csi.array if feedback.is_plain else csi
         return placement.handed_back(result, feedback.rows, as_tensor, self._device)
 
     @takes(ReadOptions)
@@ -206,21 +215,31 @@ class Codec(ABC):
         else:
             csi = as_csi(data, wants_precoders)
         link = self.coded_link(csi.link)
-        if wants_precoders and not csi.link.holds_precoders:
-            csi = _in_chunks(self.task_on(link).target, csi, csi.link)
+        task = self.task_on(csi.link)
+        if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
+            csi = _in_chunks(task.target, csi, csi.link)
         return csi if link == csi.link else csi.holding(csi.stored, link)
 
     def task_on(self, link: Link) -> Task:
-        if self.task == "channel":
-            return ChannelTask()
-        return PrecoderTask(link.shape[0] if link.holds_precoders else self.shape[0])
+        """What this codec recovers of data on `link`."""
+        if link.holds_precoders:
+            return PrecoderTask(self.subbands, self.rank)
+        return ChannelTask() if self.task == "channel" else PrecoderTask(self._usual_subbands(), self.rank)
+
+    def _usual_subbands(self) -> int:
+        return self.subbands or (self.shape[0] if type(self).task == "precoder" else SUBBANDS)
 
     def coded_link(self, link: Link, source: str = "the input") -> Link:
         """The link of what this codec sends of data on `link`. It refuses one that it does not take."""
-        if link.holds_precoders and self.task == "channel":
+        task = self.task_on(link)
+        return self.feedback_link(task.link(link) if isinstance(task, PrecoderTask) else link, source)
+
+    def feedback_link(self, link: Link, source: str = "the feedback") -> Link:
+        """As `coded_link`, for the link that feedback names: the settings for encoding do not change that."""
+        if link.holds_precoders and not self.codes_precoders:
             raise AncinetError(f"{source} holds precoders, but this {self.name} model takes channels")
-        if self.task == "precoder" and not link.holds_precoders:
-            link = precoder_link(link, self.shape[0])
+        if type(self).task == "precoder" and not link.holds_precoders:
+            return self.coded_link(link, source)
         return self.accept(link, source)
 
     def accept(self, link: Link, source: str) -> Link:
@@ -259,7 +278,10 @@ class Codec(ABC):
 
     def bare_link(self) -> Link:
         """That of a plain array of the model's shape."""
-        return self.accept(Link.bare(self.shape, self.task == "precoder"), "the model")
+        if self.task == "channel":
+            return self.accept(Link.bare(self.shape), "the model")
+        link = Link.bare((self._usual_subbands(), self.shape[1]), holds_precoders=True)
+        return self.accept(replace(link, receivers=self.rank or 1), "the model")
 
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
         """The form of what a budget of `bits` gives on `link`, with no users."""
@@ -292,7 +314,7 @@ class Codec(ABC):
                 f"this feedback was made for another model: it names decoder {reports.decoder[:12]}, "
                 f"and this one is {self.decoder_digest[:12]}"
             )
-        link = self.coded_link(reports.link, "the feedback") if reports.link else self.bare_link()
+        link = self.feedback_link(reports.link) if reports.link else self.bare_link()
         form = self.empty_reports(link, reports.bits)
         if (form.bits, form.rows.shape[2], form.rows.dtype) != (
             reports.bits,

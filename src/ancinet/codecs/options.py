@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, refuse_together
+from ancinet.csi.precoders import MAX_RANK, check_subbands
 
+AUTO = "auto"  # the rank that the handset chooses
 DEFAULT_RATIO = "1/16"
 MAX_DENSE_WEIGHTS = 2**29
 MODEL_ROLES = "init", "decoder", "teacher", "denoiser"  # the options that name another model
@@ -20,6 +22,21 @@ class Settings:
 
     effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
     combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8."] = None
+    rank: Annotated[
+        str | int | None, "Code precoders of 1 to 4 layers, or auto for the handset's choice. [default: 1, or a file's]"
+    ] = None
+    subbands: Annotated[int | None, "Code precoders of this many subbands. [default: the model's own, or 13]"] = None
+    snr: Annotated[Any, "The downlink's, in dB, for --rank auto and --rate; evaluate takes several. [default: 10]"] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        if self.rank not in (None, AUTO):
+            if str(self.rank) not in map(str, range(1, MAX_RANK + 1)):
+                raise AncinetError(f"--rank must be 1 to {MAX_RANK}, or {AUTO}, got {self.rank}")
+            object.__setattr__(self, "rank", int(str(self.rank)))  # the command line gives text
+        if self.subbands is not None:
+            check_subbands(self.subbands)
 
 
 @dataclass(frozen=True)

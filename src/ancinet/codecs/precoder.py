@@ -27,6 +27,7 @@ class PrecoderCodec(Codec):
 
     name = "precoder"
     task = "precoder"
+    settings = ("rank", "subbands")
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 

@@ -1,6 +1,7 @@
 """Channels or precoders, whole, with their link."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -91,6 +92,13 @@ class Csi:
         return array.reshape(-1, *self.link.shape)
 
     @property
+    def array(self) -> Channels:
+        """`plain`, except that precoders of several layers keep them together: [sample, layer, subband, port]."""
+        if self.link.holds_precoders and self.link.receivers > 1:
+            return self.values.reshape(-1, self.link.receivers, *self.link.shape)
+        return self.plain
+
+    @property
     def stored(self) -> Channels:
         """`values` or `images`, whichever needs no transform. Energies and distances are the same in both."""
         return getattr(self, self._domain)
@@ -147,8 +155,12 @@ def without_nulls(values: np.ndarray, band: Band) -> np.ndarray:
 
 
 def as_csi(data: Any, holds_precoders: bool = False) -> Csi:
-    """`data` itself, or a plain array [sample, delay, angle] or [sample, subband, port] on a bare link."""
+    """`data` itself, or a plain array [sample, delay, angle] or [sample, (layer,) subband, port] on a bare link."""
     if isinstance(data, Csi):
         return data
+    if holds_precoders and getattr(data, "ndim", None) == 4:
+        layers = as_numpy(data)
+        samples = as_channels(layers.reshape(-1, *layers.shape[2:]))
+        return Csi.of_values(samples, replace(Link.bare(samples.shape[1:], True), receivers=layers.shape[1]))
     samples = as_channels(data)
     return Csi.of_plain(samples, Link.bare(samples.shape[1:], holds_precoders))

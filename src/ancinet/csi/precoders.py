@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from ancinet.core.arrays import Channels, as_channels
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import takes
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.transforms import to_antenna_frequency, widen
 
 SUBBANDS = 13
+MAX_SUBBANDS = 275
+MAX_RANK = 4
 POINTS = 4  # frequencies a subband, where the channel's own subcarriers are not known
 USUAL_PANEL = Panel(8, 2, 2)
 
@@ -26,12 +28,36 @@ def precoding_panel(panel: Panel, default: Panel = USUAL_PANEL) -> Panel:
     return default
 
 
-def precoder_link(link: Link, subbands: int, rank: int = 1) -> Link:
-    """The link of the precoders of channels on `link`."""
+def check_rank(rank: Any) -> int:
+    return whole_number(rank, "--rank", 1, MAX_RANK)
+
+
+def check_subbands(subbands: Any) -> int:
+    return whole_number(subbands, "--subbands", 1, MAX_SUBBANDS)
+
+
+def highest_rank(link: Link) -> int:
+    """The most layers that data on `link` can give."""
+    return min(link.receivers, link.panel.ports, MAX_RANK)
+
+
+def precoder_link(link: Link, subbands: int | None = None, rank: int | None = None) -> Link:
+    """The link of the precoders of data on `link`: by default 13 subbands at rank 1, or all that precoders have."""
+    if rank is not None and check_rank(rank) > highest_rank(link):
+        if rank > link.panel.ports:
+            raise AncinetError(f"--rank {rank} needs as many ports, and the array has {link.panel.ports}")
+        if link.holds_precoders:
+            raise AncinetError(f"--rank {rank} needs as many layers, and these precoders have {link.receivers}")
+        raise AncinetError(f"--rank {rank} needs as many antennas, and each user has {link.receivers}")
+    if link.holds_precoders:
+        if subbands not in (None, link.band.subcarriers):
+            raise AncinetError(f"these precoders have {link.band.subcarriers} subbands, not {subbands}")
+        return replace(link, receivers=rank or link.receivers)
+    subbands = SUBBANDS if subbands is None else check_subbands(subbands)
     band = Band(subbands, carrier_hz=link.band.carrier_hz)
     if link.band.spacing_hz:
         band = replace(band, spacing_hz=link.band.spacing_hz * link.band.subcarriers / subbands)
-    return replace(link, band=band, receivers=rank, holds_precoders=True)
+    return replace(link, band=band, receivers=rank or 1, holds_precoders=True)
 
 
 def _across_band(channels: Csi, subbands: int) -> np.ndarray:
@@ -76,25 +102,35 @@ def unit_vectors(vectors: np.ndarray) -> Channels:
     return (vectors / np.where(norms > 0, norms, 1)).astype(np.complex64)
 
 
-def precoders_of(csi: Csi, subbands: int = SUBBANDS, rank: int = 1) -> Csi:
-    """The precoders of channels. Precoders stay as they are."""
-    if csi.link.holds_precoders:
-        return csi
+def precoders_of(csi: Csi, subbands: int | None = None, rank: int | None = None) -> Csi:
+    """The precoders of channels, or the first `rank` layers of precoders. The defaults are those of `precoder_link`."""
     link = precoder_link(csi.link, subbands, rank)
-    directions = strongest_directions(subband_responses(csi, subbands), rank)
+    if link == csi.link:
+        return csi
+    if csi.link.holds_precoders:
+        return Csi.of_values(np.ascontiguousarray(csi.values[:, :, :rank]), link, csi.steps)
+    directions = strongest_directions(subband_responses(csi, link.band.subcarriers), link.receivers)
     return Csi.of_values(np.ascontiguousarray(directions.swapaxes(2, 3)), link, csi.steps)
 
 
 @takes()
-def precoders(channels: Any, receivers: int = 1, subbands: int = SUBBANDS, subcarriers: int | None = None) -> Any:
+def precoders(
+    channels: Any,
+    receivers: int = 1,
+    subbands: int | None = None,
+    subcarriers: int | None = None,
+    *,
+    rank: int | None = None,
+) -> Any:
     """Precoders [user, subband, port] of channels [sample, delay, angle]; or, of a `Csi`, as a `Csi`.
 
+    There are 13 `subbands` by default. With a `rank` of 2 to 4 they are [user, layer, subband, port], strongest first.
     In an array, `receivers` consecutive samples are one user's antennas, and `subcarriers` lie behind the delay rows.
     """
     if isinstance(channels, Csi):
         if receivers != 1 or subcarriers is not None:
             raise AncinetError("a Csi knows its antennas and subcarriers: leave out receivers and subcarriers")
-        return precoders_of(channels, subbands)
+        return precoders_of(channels, subbands, rank)
     images = as_channels(channels)
     link = replace(Link.bare(images.shape[1:]), receivers=receivers)
     if len(images) % receivers:
@@ -102,4 +138,4 @@ def precoders(channels: Any, receivers: int = 1, subbands: int = SUBBANDS, subca
     if subcarriers is not None:
         link = link.with_band(uncut=subcarriers).with_band(subcarriers=subcarriers)
         images = widen(images, 0, subcarriers)
-    return precoders_of(Csi.of_images(images, link), subbands).plain
+    return precoders_of(Csi.of_images(images, link), subbands, rank).array

@@ -7,7 +7,8 @@ import numpy as np
 
 from ancinet.csi import metrics
 from ancinet.csi.data import Csi
-from ancinet.csi.precoders import SUBBANDS, precoders_of, subband_responses, unit_vectors
+from ancinet.csi.link import Link
+from ancinet.csi.precoders import precoder_link, precoders_of, subband_responses, unit_vectors
 from ancinet.csi.transforms import dft
 
 Measures = dict[str, np.ndarray]  # by name, one independent value for each user, or for each group of users
@@ -73,8 +74,12 @@ def _responses(csi: Csi, like: Csi) -> np.ndarray:
 class PrecoderTask:
     """Recover the `rank` strongest eigenvectors of each subband."""
 
-    subbands: int = SUBBANDS
-    rank: int = 1
+    subbands: int | None = None  # by default 13, or as many as precoders have
+    rank: int | None = None  # by default 1, or as many layers as precoders have
+
+    def link(self, link: Link) -> Link:
+        """That of the `target` of data on `link`."""
+        return precoder_link(link, self.subbands, self.rank)
 
     def target(self, csi: Csi) -> Csi:
         return precoders_of(csi, self.subbands, self.rank)
@@ -89,7 +94,7 @@ class PrecoderTask:
         if clean.link.holds_precoders:
             responses = unit_vectors(clean.values[:, :, 0, :, None]).conj()
         else:
-            responses = subband_responses(clean, self.subbands)
+            responses = subband_responses(clean, truth.link.band.subcarriers)
 
         def gains(precoders: Csi) -> np.ndarray:
             beams = unit_vectors(precoders.values[:, :, 0])

@@ -23,7 +23,6 @@ from ancinet.csi import metrics
 from ancinet.csi.cnr import Cnrs
 from ancinet.csi.data import Csi
 from ancinet.csi.noise import corrupt
-from ancinet.csi.precoders import SUBBANDS
 from ancinet.csi.tasks import ChannelTask, Measures, PrecoderTask, Scorer, Task
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score, summarise
 from ancinet.sources.base import Source
@@ -80,7 +79,10 @@ def evaluate(
     on_progress: Is told the share that is done.
     """
     options = gather(ReadOptions, keywords)
-    codecs = _on_device(_load_all(models, network, given(gather(Settings, keywords))), device)
+    settings = given(gather(Settings, keywords))
+    wanted = PrecoderTask(settings.pop("subbands", None), settings.pop("rank", None))
+    precoders = precoders or wanted != PrecoderTask()
+    codecs = _on_device(_load_all(models, network, settings), device)
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and (cnr is not None or noise != "gaussian"):
@@ -89,7 +91,10 @@ def evaluate(
         raise AncinetError("--cnr, --bits, --noisy and --denoisers are for models, and none is named")
     check_options_apply(options, data, noisy, recovered)
     source = _open_clean(data, options, codecs, samples, seed, precoders)
-    task = _task(source, codecs, precoders, rate)
+    task = _task(source, codecs, wanted, precoders, rate)
+    if isinstance(task, PrecoderTask):
+        shared = {"rank": wanted.rank, "subbands": task.subbands}
+        codecs |= {label: configured(codec, shared) for label, codec in codecs.items() if "rank" in codec.settings}
     if isinstance(task, PrecoderTask) and (full_band is not None or denoisers):
         raise AncinetError("--full-band and --denoisers score channels, not precoders")
     default_cnr = np.inf if source.link.holds_precoders else DEFAULT_CNR_DB
@@ -258,19 +263,23 @@ def _open_clean(
     return source
 
 
-def _task(source: Source, codecs: Mapping[str, Codec], precoders: bool, rate: bool) -> Task:
-    links = [codec.coded_link(source.link, source.name) for codec in codecs.values()]
-    subbands = {link.band.subcarriers for link in [source.link, *links] if link.holds_precoders}
+def _task(source: Source, codecs: Mapping[str, Codec], wanted: PrecoderTask, precoders: bool, rate: bool) -> Task:
+    tasks = [codec.task_on(source.link) for codec in codecs.values()]
+    own = [task for task in tasks if isinstance(task, PrecoderTask)]
+    subbands = {wanted.subbands or task.link(source.link).band.subcarriers for task in own}
     if len(subbands) > 1:
         raise AncinetError(f"these models differ in their subbands ({sorted(subbands)}), so they cannot share a table")
-    return PrecoderTask(subbands.pop() if subbands else SUBBANDS) if subbands or precoders else ChannelTask(rate)
+    if not (subbands or precoders or source.link.holds_precoders):
+        return ChannelTask(rate)
+    link = PrecoderTask(wanted.subbands or next(iter(subbands), None), wanted.rank).link(source.link)
+    return PrecoderTask(link.band.subcarriers, link.receivers)
 
 
 def _budgets(bits: Any, codecs: Mapping[str, Codec], source: Source) -> list[int | None]:
     budgets = list(bits) if isinstance(bits, Sequence | np.ndarray) and not isinstance(bits, str) else [bits]
     for codec in codecs.values():
         for budget in budgets:
-            codec.payload_bits(budget, codec.coded_link(source.link))
+            codec.payload_bits(budget, codec.coded_link(source.link, source.name))
     if not budgets:
         raise AncinetError("bits is an empty list: give at least one budget")
     return list(dict.fromkeys(budgets))

@@ -6,7 +6,7 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.threads import spans
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link, Panel
-from ancinet.csi.precoders import SUBBANDS, precoder_link, precoders_of
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import Source
 
 
@@ -51,19 +51,29 @@ class RegroupedSource(DerivedSource):
 
 
 class PrecoderSource(DerivedSource):
-    """The precoders of a source of channels."""
+    """The precoders of a source of channels, or the first layers of a source of precoders."""
 
-    def __init__(self, channels: Source, subbands: int) -> None:
-        super().__init__(channels, precoder_link(channels.link, subbands))
+    def __init__(self, channels: Source, task: PrecoderTask) -> None:
+        super().__init__(channels, task.link(channels.link))
+        self.task = task
 
     def read(self, start: int, stop: int) -> Csi:
         pieces = spans(stop - start, self.inner.chunk_users)
         chunks = (self.inner.read(start + span.start, start + span.stop) for span in pieces)
-        return Csi.join([precoders_of(chunk, self.link.band.subcarriers) for chunk in chunks])
+        return Csi.join([self.task.target(chunk) for chunk in chunks])
 
 
-def as_precoders(source: Source, subbands: int = SUBBANDS) -> Source:
-    return source if source.link.holds_precoders else PrecoderSource(source, subbands)
+def as_precoders(source: Source, task: PrecoderTask) -> Source:
+    return source if task.link(source.link) == source.link else PrecoderSource(source, task)
+
+
+def precoders_wanted(precoders: bool, subbands: int | None, rank: int | None) -> PrecoderTask | None:
+    """What to make of channels, if anything. A rank asks for precoders by itself."""
+    if precoders or rank is not None:
+        return PrecoderTask(subbands, rank)
+    if subbands is not None:
+        raise AncinetError("--subbands goes with --precoders or --rank")
+    return None
 
 
 def matching(other: Source, source: Source) -> Source:

@@ -14,9 +14,9 @@ from ancinet.core.options import flag, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Panel
-from ancinet.csi.precoders import SUBBANDS
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import GeneratedSource, MemorySource, Scenario, Source
-from ancinet.sources.derived import DeclaredSource, as_precoders, matching
+from ancinet.sources.derived import DeclaredSource, as_precoders, matching, precoders_wanted
 from ancinet.sources.files.reader import ChannelFile, open_channels
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
@@ -110,15 +110,15 @@ def open_companion(data: Any, source: Source, options: ReadOptions, stream: Stre
     return matching(open_source(data, options, stream, users, shape=link.shape, precoders=link.holds_precoders), source)
 
 
-def _drawn(name: str | Scenario, users: int, seed: int | None, subbands: int | None) -> Source:
+def _drawn(name: str | Scenario, users: int, seed: int | None, task: PrecoderTask | None) -> Source:
     source = open_source(name, ReadOptions(), Stream.of(seed, Purpose.GENERATE), users)
-    return source if subbands is None else as_precoders(source, subbands)
+    return source if task is None else as_precoders(source, task)
 
 
-def generated_source(chosen: Scenario, samples: int, seed: int | None, subbands: int | None) -> Source:
-    """Whole users enough for `samples` samples: of channels or, given `subbands`, of precoders."""
-    a_user = chosen.link.receivers if subbands is None else 1
-    return _drawn(chosen, -(-check_count(samples) // a_user), seed, subbands)
+def generated_source(chosen: Scenario, samples: int, seed: int | None, task: PrecoderTask | None) -> Source:
+    """Whole users enough for `samples` samples: of channels or, given a `task`, of precoders."""
+    a_user = chosen.link.receivers if task is None else 1
+    return _drawn(chosen, -(-check_count(samples) // a_user), seed, task)
 
 
 @takes(ScenarioOptions, others=True)
@@ -128,17 +128,17 @@ def generate(
     *,
     seed: int | None = None,
     precoders: bool = False,
-    subbands: int = SUBBANDS,
+    subbands: int | None = None,
+    rank: int | None = None,
     **settings: Any,
 ) -> Any:
     """Draw `count` channels of a scenario, complex64 [sample, delay, angle]. A user's antennas are consecutive samples.
 
-    With `precoders`, the result is `count` users' precoders, [sample, subband, port].
+    With `precoders` or a `rank`, the result is `count` users' precoders over 13 `subbands`: [sample, subband, port] at
+    rank 1, and [sample, layer, subband, port] at ranks 2 to 4.
     """
-    if subbands != SUBBANDS and not precoders:
-        raise AncinetError("subbands belong to precoders: pass precoders=True too")
-    source = generated_source(scenario(name, **settings), count, seed, subbands if precoders else None)
-    return source.read_all().plain[: int(count)]
+    source = generated_source(scenario(name, **settings), count, seed, precoders_wanted(precoders, subbands, rank))
+    return source.read_all().array[: int(count)]
 
 
 @takes(ScenarioOptions, others=True)

@@ -43,7 +43,7 @@ class EType2Codec(Codec):
 
     name = "etype2"
     task = "precoder"
-    settings = ("combination",)
+    settings = ("combination", "rank", "subbands")
 
     def __init__(self, array: Any = None, combination: int | None = None, subbands: int = SUBBANDS) -> None:
         self.panel = USUAL_PANEL if array is None else Panel.parse(array)
