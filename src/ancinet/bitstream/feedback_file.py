@@ -44,6 +44,7 @@ def _header(first: Reports, users: int) -> bytes:
         "side_floats": first.side_floats,
         "window_start": first.window_start,
         "is_plain": first.is_plain,
+        "has_memory": first.has_memory,
     }
     text = json.dumps(described, separators=(",", ":"), default=np.generic.item).encode()
     if first.bits is None:
@@ -141,6 +142,7 @@ class FeedbackFile:
             trimmed=header.kind == TRIMMED,
             side_floats=side_floats,
             window_start=window_start,
+            has_memory=bool(described.get("has_memory")),
             is_plain=bool(described["is_plain"]),
         )
 

@@ -35,6 +35,7 @@ class Reports:
     trimmed: bool = False  # each payload is sent without its trailing zero bytes, so lengths vary up to `bits`
     side_floats: int = 0
     window_start: int = 0  # in a file of version 1: the delay row of the user's data at which every sample begins
+    has_memory: bool = False  # whether a user's later reports build on the earlier ones
     is_plain: bool = True  # whether they decode to a plain array, or to a `Csi` because one was encoded
 
     @classmethod

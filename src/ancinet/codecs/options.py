@@ -21,6 +21,8 @@ class Settings:
     """How a model is used. None of these is stored in its file."""
 
     effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
+    memory: Annotated[bool | None, "Whether paths build on a user's earlier reports. [default: they do]"] = None
+    ahead: Annotated[int | None, "Send a prediction of the report this many later; 0 filters noise over time."] = None
     combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8."] = None
     rank: Annotated[
         str | int | None, "Code precoders of 1 to 4 layers, or auto for the handset's choice. [default: 1, or a file's]"

@@ -5,7 +5,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.codecs.base import Codec, Cost
+from ancinet.codecs.base import Cost
+from ancinet.codecs.following import FollowingCodec
+from ancinet.codecs.precoder_memory import PrecoderMemory
 from ancinet.codecs.site import Site
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
@@ -26,12 +28,12 @@ BATCH = 16  # reports that a thread takes at a time
 MAX_SUBBANDS = 550
 
 
-class PrecoderCodec(Codec):
+class PrecoderCodec(FollowingCodec):
     """`panel` is the array where the data names none."""
 
     name = "precoder"
     task = "precoder"
-    settings = ("effort", "rank", "subbands")
+    settings = ("effort", "memory", "rank", "subbands")
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 
@@ -75,6 +77,9 @@ class PrecoderCodec(Codec):
                 self._coders.clear()
             self._coders[link, self.effort] = coder
         return coder
+
+    def memory_on(self, link: Link) -> PrecoderMemory:
+        return PrecoderMemory(self.coder_on(link))
 
     def encode_reports(self, csi: Csi, bits: Any) -> np.ndarray:
         coder = self.coder_on(csi.link)

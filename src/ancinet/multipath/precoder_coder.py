@@ -17,7 +17,7 @@ from ancinet.multipath.geometry import AZIMUTH, DELAY, Space, grid_positions
 from ancinet.multipath.learning import PATH_SYMBOLS, learn_priors
 from ancinet.multipath.precoder_kernels import Attempts
 from ancinet.multipath.pursuit import Fit, new_fits
-from ancinet.multipath.records import Coded, images_of, new_coded, new_path_sets
+from ancinet.multipath.records import Coded, PathSets, images_of, new_coded, new_path_sets
 from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import Tables
 
@@ -83,13 +83,12 @@ class PrecoderCoder:
 
     def decode(self, payloads: np.ndarray, bits: int) -> Channels:
         """Precoders with orthonormal layers in each subband, from payloads, uint8 [report, byte]."""
-        return self.precoders(self.models(payloads, bits))
+        return self.precoders(images_of(self.space, self.paths(payloads, bits)))
 
-    def models(self, payloads: np.ndarray, bits: int) -> np.ndarray:
-        """The images of the payloads' paths."""
+    def paths(self, payloads: np.ndarray, bits: int) -> PathSets:
         paths = new_path_sets(self.space, len(payloads))
         precoder_kernels.decode(self.space, self.tables, np.array(payloads), bits, paths)
-        return images_of(self.space, paths)
+        return paths
 
     def beams(self, precoders: Channels) -> Channels:
         """`precoders` in the beam domain, at unit norm."""
