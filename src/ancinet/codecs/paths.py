@@ -224,9 +224,7 @@ class PathCodec(Codec):
         if len(coders) > 1:
             trials = [coder.fit(csi.plain, TRIAL_PATHS, np.zeros(len(csi))) for coder in coders]
             variants = np.argmin([each.fits.residuals[np.arange(len(csi)), each.counts - 1] for each in trials], axis=0)
-        return [
-            _Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants.tolist())
-        ]
+        return [_Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants.tolist())]
 
     def _recognises(self, csi: Csi) -> Any:
         return self.trained.recognises(csi) if self.trained and self.trained.takes(csi.link) else False
