@@ -65,7 +65,7 @@ def describe_feedback(name: str) -> dict[str, Any]:
     if form.trimmed:
         each = f"{8 * file.body_bytes / max(file.users * form.steps, 1):.0f} bits on average"
     elif form.bits:
-        each = f"{form.bits} bits"
+        each = f"{form.bits} bits" + (", the handset's choice of rank included" if form.ranks else "")
     else:
         each = f"{form.rows.shape[2]} floats, side information included"
     place = {"link": form.link} if form.link else {"first delay row": form.window_start}

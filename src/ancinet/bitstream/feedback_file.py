@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ancinet.bitstream.reports import LENGTH, MAX_BITS, Reports, payload_bytes, untrimmed
+from ancinet.bitstream.reports import LENGTH, MAX_BITS, RankForm, Reports, payload_bytes, untrimmed
 from ancinet.core.atomic import PathLike, atomic_output
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import takes
@@ -38,13 +38,15 @@ class Header(NamedTuple):
 
 
 def _header(first: Reports, users: int) -> bytes:
-    described = {
+    described: dict[str, Any] = {
         "link": first.link and first.link.as_dict(),
         "steps": first.steps,
         "side_floats": first.side_floats,
         "window_start": first.window_start,
         "is_plain": first.is_plain,
     }
+    if first.ranks:
+        described["ranks"] = first.ranks
     text = json.dumps(described, separators=(",", ":"), default=np.generic.item).encode()
     if first.bits is None:
         kind = FLOATS
@@ -52,6 +54,12 @@ def _header(first: Reports, users: int) -> bytes:
         kind = TRIMMED if first.trimmed else PAYLOADS
     size = first.bits or first.rows.shape[2]
     return HEADER.pack(*Header(MAGIC, VERSION, kind, size, len(text), users, bytes.fromhex(first.decoder))) + text
+
+
+def _rank_form(rank: Any, bits: Any, decoder: Any) -> RankForm:
+    if not all(type(count) is int and count >= 1 for count in (rank, bits)) or len(bytes.fromhex(decoder)) != 32:
+        raise ValueError("its header holds an impossible choice of rank")
+    return RankForm(rank, bits, decoder)
 
 
 def _body(reports: Reports) -> bytes:
@@ -142,6 +150,7 @@ class FeedbackFile:
             side_floats=side_floats,
             window_start=window_start,
             is_plain=bool(described["is_plain"]),
+            ranks=tuple(_rank_form(*form) for form in described.get("ranks", ())),
         )
 
     def chunks(self, users: int) -> Iterator[Reports]:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,20 @@ MAX_BITS = 2**16
 LENGTH = struct.Struct("<H")  # begins a payload of varying length, and counts the bytes after it
 
 
+class RankForm(NamedTuple):
+    """What follows a report's choice of `rank`: a payload of `bits` bits for the decoder with this digest."""
+
+    rank: int
+    bits: int
+    decoder: str
+
+
 class Payload(bytes):
     """One report's bytes. Until they are copied, they also know the link and the budget that both ends agreed on."""
 
     link: Link | None
     bits: int | None
+    ranks: tuple[RankForm, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +46,7 @@ class Reports:
     side_floats: int = 0
     window_start: int = 0  # in a file of version 1: the delay row of the user's data at which every sample begins
     is_plain: bool = True  # whether they decode to a plain array, or to a `Csi` because one was encoded
+    ranks: tuple[RankForm, ...] = ()  # those that the handset chose from, if each payload begins with its choice
 
     @classmethod
     def join(cls, pieces: Sequence["Reports"], axis: int = 0) -> "Reports":
@@ -72,6 +83,7 @@ class Reports:
         payload = Payload(content)
         payload.link = self.link
         payload.bits = None if self.trimmed else self.bits
+        payload.ranks = self.ranks
         return payload
 
     @property

@@ -9,10 +9,10 @@ import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar
 from ancinet.codecs.options import Settings
-from ancinet.sources.options import ReadOptions
+from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 
-@o.offers(Settings, ReadOptions)
+@o.offers(Settings, ReadOptions, ScenarioOptions)
 def evaluate(
     models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
     data: Annotated[
@@ -26,7 +26,9 @@ def evaluate(
     samples: Annotated[int | None, Option("--samples", "-n", help="Users. [default: a whole file, or 2000]")] = None,
     seed: o.Seed = 0,
     denoisers: Annotated[bool, Option("--denoisers", help="Also score each model's denoiser alone.")] = False,
-    rate: Annotated[bool, Option("--rate", help="Also score the downlink rate.")] = False,
+    rate: Annotated[bool, Option("--rate", help="Also score the downlink rate; for precoders, throughput.")] = False,
+    users: Annotated[int | None, Option(help="How many are served together, with --rate. [default: 4]")] = None,
+    baseline: Annotated[str | None, Option(help="Give the others' gain in sum throughput over this model.")] = None,
     precoders: Annotated[bool, Option("--precoders", help="Score the SGCS of the recovered precoders.")] = False,
     noisy: Annotated[str | None, Option(help="Measured estimates to use instead of adding noise.")] = None,
     recovered: Annotated[str | None, Option(help="Score this output of another tool against --data.")] = None,
@@ -64,6 +66,8 @@ def evaluate(
             seed=seed,
             denoisers=denoisers,
             rate=rate,
+            users=users,
+            baseline=baseline,
             precoders=precoders,
             noisy=noisy,
             recovered=recovered,
@@ -84,7 +88,12 @@ def evaluate(
         print(tables.as_json(scores))
     else:
         print_table(tables.readable_table(scores))
-        print(f"{scores[0].samples} users; ± is the 95% interval" + (f"; {noise} noise" if scores[0].noise else ""))
+        notes = [f"{scores[0].samples} users", "± is the 95% interval"]
+        if scores[0].noise:
+            notes.append(f"{noise} noise")
+        if scores[0].users:
+            notes.append(f"throughput is in bit/s/Hz, and its sum is over {scores[0].users} users")
+        print("; ".join(notes))
 
 
 def demo(

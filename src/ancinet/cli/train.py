@@ -9,10 +9,10 @@ import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import progress_bar, training_line
 from ancinet.codecs.options import NeuralOptions
-from ancinet.sources.options import PairOptions, ReadOptions
+from ancinet.sources.options import PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 
 
-@o.offers(NeuralOptions, PairOptions, ReadOptions)
+@o.offers(NeuralOptions, PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions)
 def train(
     data: o.Data,
     output: o.Output,

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.bitstream.reports import MAX_BITS, Payload, Reports, payload_bytes, untrimmed
+from ancinet.bitstream.reports import MAX_BITS, Reports, payload_bytes
 from ancinet.codecs.options import NoOptions
+from ancinet.codecs.payloads import reports_of
 from ancinet.codecs.site import Site, Suitability
 from ancinet.core import placement
 from ancinet.core.archive import digest, write_archive
@@ -105,8 +106,8 @@ class Codec(ABC):
     ) -> Reports:
         """Compress `noisy` to float codewords, or to at most `bits` bits a report.
 
-        It is a `Csi`, complex [sample, delay, angle] ([sample, subband, port] for precoders), or whatever array or file
-        the options below describe.
+        It is a `Csi`, complex [sample, delay, angle] ([sample, (layer,) subband, port] for precoders), or whatever
+        array or file the options below describe.
 
         noise_power: Of one entry, in the data's own units, where it is known: one value, or one a user.
         cnr: The same as a ratio in dB.
@@ -148,7 +149,7 @@ class Codec(ABC):
         for name in given(options) if like is None else ():
             raise AncinetError(f"{flag(name)} describes what `like` names, and there is none")
         if not isinstance(feedback, Reports):
-            feedback = self._from_payloads(feedback, bits, link)
+            feedback = reports_of(self, feedback, bits, link)
         elif bits not in (None, feedback.bits) and self.payload_bits(bits, feedback.link) != feedback.bits:
             raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
         elif link not in (None, feedback.link):
@@ -204,6 +205,14 @@ class Codec(ABC):
 
     def take(self, data: Any, **reading: Any) -> Csi:
         """`data` as what this codec codes: for a precoder codec, the precoders of channels."""
+        csi = self._read(data, reading)
+        link = self.coded_link(csi.link)
+        task = self.task_on(csi.link)
+        if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
+            csi = _in_chunks(task.target, csi, csi.link)
+        return csi if link == csi.link else csi.holding(csi.stored, link)
+
+    def _read(self, data: Any, reading: dict[str, Any]) -> Csi:
         options = ReadOptions(**reading)
         wants_precoders = self.task == "precoder"
         self.check_rows(options.delay_rows)
@@ -211,22 +220,17 @@ class Codec(ABC):
             for name in given(options):
                 raise AncinetError(f"{flag(name)} describes a file or an array, and a Csi knows its link")
         if given(options) or isinstance(data, str) or hasattr(data, "__fspath__"):
-            csi = open_channels(data, options, precoders=wants_precoders).read_all()
-        else:
-            csi = as_csi(data, wants_precoders)
-        link = self.coded_link(csi.link)
-        task = self.task_on(csi.link)
-        if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
-            csi = _in_chunks(task.target, csi, csi.link)
-        return csi if link == csi.link else csi.holding(csi.stored, link)
+            return open_channels(data, options, precoders=wants_precoders).read_all()
+        return as_csi(data, wants_precoders)
 
     def task_on(self, link: Link) -> Task:
         """What this codec recovers of data on `link`."""
         if link.holds_precoders:
             return PrecoderTask(self.subbands, self.rank)
-        return ChannelTask() if self.task == "channel" else PrecoderTask(self._usual_subbands(), self.rank)
+        return ChannelTask() if self.task == "channel" else PrecoderTask(self.usual_subbands(), self.rank)
 
-    def _usual_subbands(self) -> int:
+    def usual_subbands(self) -> int:
+        """How many it makes of channels."""
         return self.subbands or (self.shape[0] if type(self).task == "precoder" else SUBBANDS)
 
     def coded_link(self, link: Link, source: str = "the input") -> Link:
@@ -280,7 +284,7 @@ class Codec(ABC):
         """That of a plain array of the model's shape."""
         if self.task == "channel":
             return self.accept(Link.bare(self.shape), "the model")
-        link = Link.bare((self._usual_subbands(), self.shape[1]), holds_precoders=True)
+        link = Link.bare((self.usual_subbands(), self.shape[1]), holds_precoders=True)
         return self.accept(replace(link, receivers=self.rank or 1), "the model")
 
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
@@ -298,7 +302,11 @@ class Codec(ABC):
         return 0
 
     def decoder_for(self, reports: Reports) -> "Codec":
-        """This codec, unless `reports` are for a shipped model that it has replaced."""
+        """This codec, unless `reports` are for a shipped model that it has replaced, or begin with a choice of rank."""
+        if reports.ranks:
+            from ancinet.codecs.rank_choice import RankChooser  # which is itself a codec
+
+            return RankChooser(self.decoder_for(replace(reports, ranks=())))
         if self.predecessors and reports.decoder != self.decoder_digest:
             return next(
                 (codec for load in self.predecessors if (codec := load()).decoder_digest == reports.decoder), self
@@ -419,29 +427,6 @@ class Codec(ABC):
         expected = self.site.expected_db(reports.bits and reports.bits / csi.link.receivers)
         found = Suitability.measure(self.task_on(csi.link), csi, recovered, expected)
         return replace(found, advice=self.size_advice(csi, recovered))
-
-    def _from_payloads(self, payloads: Any, bits: int | None, link: Link | None) -> Reports:
-        is_one = isinstance(payloads, bytes | bytearray | memoryview)
-        payloads = [payloads] if is_one else list(payloads) if isinstance(payloads, Iterable) else [payloads]
-        if not all(isinstance(each, bytes | bytearray | memoryview) for each in payloads):
-            raise AncinetError("decode takes feedback, one payload as bytes, or a list of payloads")
-        is_plain = link is None
-        for known in (each for each in payloads if isinstance(each, Payload)):
-            link = link or known.link
-            bits = known.bits if bits is None else bits
-            if self.payload_bits(bits, known.link) != (known.bits or self.payload_bits(None, known.link)):
-                raise AncinetError(f"a payload was made with {known.bits or 'no budget of'} bits, not {bits}")
-            if known.link and link and self.coded_link(link) != known.link:
-                raise AncinetError("these payloads were not all made on this link")
-        if bits is None and not self.trims_payloads and self.default_bits is None:
-            raise AncinetError("bare payloads need the `bits` that they were made with")
-        form = self.empty_reports(self.coded_link(link) if link else self.bare_link(), bits)
-        width = form.rows.shape[2]
-        contents = [untrimmed(bytes(each), width) if form.trimmed else bytes(each) for each in payloads]
-        if not all(content is not None and len(content) == width for content in contents):
-            raise AncinetError("bare payloads have ⌈bits / 8⌉ bytes each, and need the `bits` that they were made with")
-        rows = np.frombuffer(bytearray().join(filter(None, contents)), np.uint8).reshape(len(contents), 1, width)
-        return replace(form, rows=rows, is_plain=is_plain)
 
 
 def _check_finite(result: np.ndarray) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
-from ancinet.codecs.options import Settings
+from ancinet.codecs.options import AUTO, Settings
+from ancinet.codecs.rank_choice import RankChooser
 from ancinet.codecs.registry import codec_class, is_network
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
@@ -19,6 +20,7 @@ from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag, given, takes
 from ancinet.csi.link import Link, Panel
+from ancinet.csi.throughput import parse_snrs
 from ancinet.pretrained import predecessors, shipped_models
 
 CODEBOOK = "etype2"  # a model's name that needs no file
@@ -102,7 +104,8 @@ def load(model: Model, network: Any = None, *, array: Any = None, device: Any = 
         codec = model if isinstance(model, Codec) else _from_file(model, network)
     codec = configured(codec, given(Settings(**settings)))
     if array is not None:
-        codec.accept(Link(Panel.parse(array), codec.bare_link().band, 1, None, codec.task == "precoder"), "--array")
+        coder = codec.inner if isinstance(codec, RankChooser) else codec
+        coder.accept(Link(Panel.parse(array), coder.bare_link().band, 1, None, coder.task == "precoder"), "--array")
     return codec if device is None else codec.to(device)
 
 
@@ -110,11 +113,27 @@ def configured(codec: Codec, settings: dict[str, Any]) -> Codec:
     """`codec` with these settings. It is a copy, so that a caller's own stays as it was."""
     if not settings:
         return codec
-    for name in settings.keys() - set(codec.settings):
+    for name in settings.keys() - {*codec.settings, "snr"}:
         raise AncinetError(f"{flag(name)} is not a setting of {codec.name}")
+    if isinstance(codec, RankChooser):
+        kept = {"rank": AUTO, "snr": codec.snr} if settings.get("rank", AUTO) == AUTO else {}
+        return configured(codec.inner, kept | settings)
+    if settings.get("rank") == AUTO:
+        return _choosing_rank(codec, settings)
+    if "snr" in settings:
+        raise AncinetError(f"--snr is what the handset chooses a rank for: it goes with --rank {AUTO}")
     codec = copy.copy(codec)
     codec.configure(**settings)
     return codec
+
+
+def _choosing_rank(codec: Codec, settings: dict[str, Any]) -> Codec:
+    snr, *others = parse_snrs(settings.get("snr"))
+    if others:
+        raise AncinetError(f"the handset chooses its rank for one --snr, got {settings['snr']}")
+    own = {name: value for name, value in settings.items() if name != "snr"}
+    subbands = settings.get("subbands") or codec.usual_subbands()
+    return RankChooser(configured(codec, own | {"rank": None, "subbands": subbands}), snr)
 
 
 def _from_file(model: PathLike, network: Any) -> Codec:

@@ -67,11 +67,13 @@ def conformed(name: str, value: Any, kinds: list[Any]) -> Any:
 
 
 def keywords(*groups: Any) -> Iterator[Keyword]:
-    """The options of the dataclasses `groups`."""
+    """The options of the dataclasses `groups`. One that several have is as the first declares it."""
+    by_name: dict[str, Keyword] = {}
     for group in groups:
         for field in fields(group):
             kind, description = get_args(field.type)
-            yield Keyword(field.name, kind, field.default, description)
+            by_name.setdefault(field.name, Keyword(field.name, kind, field.default, description))
+    return iter(by_name.values())
 
 
 def flag(name: str) -> str:

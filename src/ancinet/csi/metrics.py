@@ -42,6 +42,11 @@ def similarities(recovered: Csi, clean: Csi) -> np.ndarray:
     return mean_where(np.square(cosines(recovered.values, clean.values)), clean.values.any(axis=-1), (2, 3))
 
 
+def layer_similarities(recovered: Csi, clean: Csi) -> np.ndarray:
+    """Each layer's SGCS, [user, time, layer], over the subbands in which `clean` has a precoder."""
+    return mean_where(np.square(cosines(recovered.values, clean.values)), clean.values.any(axis=-1), 3)
+
+
 def _as_reports(data: Any, holds_precoders: bool) -> Csi:
     if isinstance(data, Csi):
         return data

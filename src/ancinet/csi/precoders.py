@@ -70,8 +70,8 @@ def _across_band(channels: Csi, subbands: int) -> np.ndarray:
     return response.reshape(*channels.stored.shape[:3], points, channels.link.panel.ports)
 
 
-def subband_responses(channels: Csi, subbands: int) -> np.ndarray:
-    """The rows of H in each subband, [user, time, subband, rx × frequency, port]."""
+def responses_by_subband(channels: Csi, subbands: int) -> np.ndarray:
+    """[user, time, subband, rx, frequency, port]. Zeros fill up the subbands that have a frequency less."""
     response = _across_band(channels, subbands)
     users, steps, receivers, points, ports = response.shape
     if points < subbands:
@@ -80,7 +80,14 @@ def subband_responses(channels: Csi, subbands: int) -> np.ndarray:
     rows = np.zeros((users, steps, subbands, receivers, longest, ports), np.complex64)
     for subband, part in enumerate(np.array_split(response, subbands, axis=3)):
         rows[:, :, subband, :, : part.shape[3]] = part
-    return rows.reshape(users, steps, subbands, receivers * longest, ports)
+    return rows
+
+
+def subband_responses(channels: Csi, subbands: int) -> np.ndarray:
+    """The rows of H in each subband, [user, time, subband, rx × frequency, port]."""
+    rows = responses_by_subband(channels, subbands)
+    users, steps, _, receivers, points, ports = rows.shape
+    return rows.reshape(users, steps, subbands, receivers * points, ports)
 
 
 def strongest_directions(responses: np.ndarray, rank: int = 1) -> Channels:

@@ -8,7 +8,8 @@ import numpy as np
 from ancinet.csi import metrics
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
-from ancinet.csi.precoders import precoder_link, precoders_of, subband_responses, unit_vectors
+from ancinet.csi.precoders import MAX_RANK, highest_rank, precoder_link, precoders_of, subband_responses, unit_vectors
+from ancinet.csi.throughput import DEFAULT_SNR_DB, Downlink
 from ancinet.csi.transforms import dft
 
 Measures = dict[str, np.ndarray]  # by name, one independent value for each user, or for each group of users
@@ -90,7 +91,7 @@ class PrecoderTask:
 
     def scorer(self, clean: Csi) -> Scorer:
         """Scores recovered channels or precoders against the precoders of `clean`."""
-        truth = self.target(clean)
+        truth = self.truth(clean)
         if clean.link.holds_precoders:
             responses = unit_vectors(clean.values[:, :, 0, :, None]).conj()
         else:
@@ -105,9 +106,60 @@ class PrecoderTask:
         def score(recovered: Csi) -> Measures:
             precoders = self.target(recovered)
             rates = metrics.beamforming_rates(gains(precoders) / best).mean(axis=2)
-            return {"sgcs": per_user(metrics.similarities(precoders, truth), clean), "rate": per_user(rates, clean)}
+            return _layer_measures(precoders, self.layers_scored(precoders, truth)) | {"rate": per_user(rates, clean)}
 
         return score
+
+    def truth(self, clean: Csi) -> Csi:
+        """Every layer that may be scored."""
+        return self.target(clean)
+
+    def layers_scored(self, recovered: Csi, truth: Csi) -> Csi:
+        """`truth`, with zeros for the layers that do not count."""
+        return truth
+
+
+@dataclass(frozen=True)
+class ChosenRankTask(PrecoderTask):
+    """Recover as many eigenvectors as carry most at `snr_db`. The other layers are zeros."""
+
+    snr_db: float = DEFAULT_SNR_DB
+
+    def link(self, link: Link) -> Link:
+        return precoder_link(link, self.subbands, highest_rank(link))
+
+    def target(self, csi: Csi) -> Csi:
+        if csi.link.holds_precoders:
+            return csi
+        every_layer = self.truth(csi)
+        layers = np.arange(every_layer.link.receivers)
+        candidates = [precoders_of(every_layer, rank=layer + 1) for layer in layers]
+        last_layer = Downlink(csi, every_layer.link.band.subcarriers).best_of(candidates, self.snr_db)
+        return _keeping(every_layer, layers <= last_layer[..., None])
+
+    def truth(self, clean: Csi) -> Csi:
+        return precoders_of(clean, self.subbands, highest_rank(clean.link))
+
+    def layers_scored(self, recovered: Csi, truth: Csi) -> Csi:
+        is_sent = recovered.values.any(axis=(3, 4))
+        is_sent[:, :, 0] = True  # no report has rank 0, so an empty one is a miss
+        return _keeping(truth, is_sent)
+
+
+def _keeping(precoders: Csi, is_kept: np.ndarray) -> Csi:
+    """`precoders`, with zeros for the layers [user, time, layer] that are not kept."""
+    return Csi.of_values(precoders.values * is_kept[..., None, None], precoders.link, precoders.steps)
+
+
+def _layer_measures(recovered: Csi, truth: Csi) -> Measures:
+    """Each user's rank and SGCS, over the layers that `truth` has. A layer that a user never has scores NaN."""
+    has_layer = truth.values.any(axis=(3, 4))
+    by_layer = metrics.mean_where(metrics.layer_similarities(recovered, truth), has_layer, axis=1)
+    by_layer[~has_layer.any(axis=1)] = np.nan
+    measures = {f"sgcs_layer_{layer}": values for layer, values in enumerate(by_layer.T[:MAX_RANK], start=1)}
+    measures["sgcs"] = per_user(metrics.similarities(recovered, truth), truth)
+    measures["rank"] = per_user(has_layer.sum(axis=2), truth)
+    return measures
 
 
 Task = ChannelTask | PrecoderTask

@@ -20,7 +20,8 @@ COLOURS = "#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56
 MARKERS = "os^Dv<P*X"
 DASHES = "-", "--", "-.", ":"
 FORMATS = ".png", ".pdf", ".svg"
-SCORE_FIELDS = "nmse_db", "sgcs", "rate", "sum_rate"
+SCORE_FIELDS = "nmse_db", "sgcs", "rate", "sum_rate", "throughput", "sum_throughput"
+SWEPT = {"bits": "{:g} bits", "cnr_db": "{:g} dB", "snr_db": "SNR {:g} dB"}
 FLOOR_DB = -45
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
@@ -29,6 +30,9 @@ AXIS_LABELS = {
     "sgcs": "SGCS",
     "rate": "rate, one user (bit/s/Hz)",
     "sum_rate": "sum rate, four users (bit/s/Hz)",
+    "snr_db": "SNR (dB)",
+    "throughput": "throughput, one user (bit/s/Hz)",
+    "sum_throughput": "sum throughput of a group (bit/s/Hz)",
 }
 
 Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # by label: the values of x, and those of y
@@ -69,14 +73,20 @@ def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
     axes.legend(fontsize=7.5, handlelength=3)
 
 
+def _label(score: Score, scores: Sequence[Score], x: str) -> str:
+    """The model, and whatever else but `x` was swept."""
+    label = score.model
+    for name, form in SWEPT.items():
+        values = {getattr(each, name) for each in scores} - {None}
+        if name != x and len(values) > 1 and getattr(score, name) is not None:
+            label += ", " + form.format(getattr(score, name))
+    return label
+
+
 def _curves(scores: Sequence[Score], x: str, y: str) -> Curves:
-    other, unit = ("bits", "bits") if x == "cnr_db" else ("cnr_db", "dB")
-    other_values = {getattr(score, other) for score in scores} - {None}
     by_label: dict[str, list[Score]] = {}
     for score in scores:
-        label = score.model
-        if len(other_values) > 1 and getattr(score, other) is not None:
-            label += f", {getattr(score, other):g} {unit}"
+        label = _label(score, scores, x)
         by_label.setdefault(label, []).append(score)
     curves = {}
     for label, points in by_label.items():
@@ -86,13 +96,13 @@ def _curves(scores: Sequence[Score], x: str, y: str) -> Curves:
 
 
 def draw_scores(axes: Any, scores: Sequence[Score], x: str, y: str) -> None:
-    """Field `y` against `x`, which is cnr_db or bits: a curve for each model and value of the other."""
+    """Field `y` against `x`, which is cnr_db, snr_db or bits: a curve for each model and value of the others."""
     drawn = [score for score in scores if getattr(score, y) is not None and getattr(score, x) not in (None, math.inf)]
     if not drawn:
         raise AncinetError("there is nothing to plot: sweep finite CNRs or budgets of bits")
     for score in scores:
-        if score.model == PERFECT and getattr(score, y) is not None:
-            axes.axhline(getattr(score, y), color="0.5", linewidth=1, label=f" {PERFECT}")
+        if score.model == PERFECT and getattr(score, y) is not None and getattr(score, x) is None:
+            axes.axhline(getattr(score, y), color="0.5", linewidth=1, label=f" {_label(score, scores, x)}")
     draw_curves(axes, _curves(drawn, x, y), AXIS_LABELS[x], AXIS_LABELS[y])
     budgets = [score.bits or 1 for score in drawn]
     if x == "bits" and max(budgets) >= 12 * min(budgets):
@@ -109,14 +119,29 @@ def _sweeps_bits(scores: Sequence[Score]) -> bool:
     return any(len(of_model) > 1 for of_model in budgets.values())
 
 
+def _swept(scores: Sequence[Score]) -> str:
+    if _sweeps_bits(scores):
+        return "bits"
+    if len({score.snr_db for score in scores}) > 1:
+        return "snr_db"
+    return "cnr_db" if any(score.cnr_db not in (None, math.inf) for score in scores) else "bits"
+
+
+def _at_one_snr(scores: Sequence[Score]) -> Sequence[Score]:
+    """The scores at the first SNR, if the others only repeat their SGCS, as they do at a fixed rank."""
+    first = [score for score in scores if score.snr_db == scores[0].snr_db]
+    return first if {score.sgcs for score in first} == {score.sgcs for score in scores} else scores
+
+
 def score_figure(scores: Sequence[Score]) -> Figure:
-    """A panel for each kind of score: against bits if several budgets were swept, and otherwise against CNR."""
-    has_finite_cnr = any(score.cnr_db not in (None, math.inf) for score in scores)
-    x = "cnr_db" if has_finite_cnr and not _sweeps_bits(scores) else "bits"
+    """A panel for each kind of score: against bits if several budgets were swept, and otherwise against SNR or CNR."""
+    x = _swept(scores)
     fields = [name for name in SCORE_FIELDS if any(getattr(score, name) is not None for score in scores)]
+    if "throughput" in fields:
+        fields.remove("rate")
     figure, all_axes = panels(len(fields))
     for axes, name in zip(all_axes, fields, strict=True):
-        draw_scores(axes, scores, x, name)
+        draw_scores(axes, _at_one_snr(scores) if name == "sgcs" and x != "snr_db" else scores, x, name)
     return figure
 
 

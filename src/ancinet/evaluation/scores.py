@@ -31,28 +31,68 @@ class Score:
     sgcs: float | None = None
     sgcs_low: float | None = None
     sgcs_high: float | None = None
-    rate: float | None = None  # bit/s/Hz, beamforming to one user
+    rate: float | None = None  # bit/s/Hz, beamforming one layer to one user
     sum_rate: float | None = None  # bit/s/Hz, zero-forcing to four
     handset_parameters: int | None = None
     handset_multiply_adds: int | None = None
     base_station_parameters: int | None = None
     base_station_multiply_adds: int | None = None
+    rank: float | None = None  # the mean, where the handset chooses
+    sgcs_layer_1: float | None = None  # over the users that have this layer
+    sgcs_layer_2: float | None = None
+    sgcs_layer_3: float | None = None
+    sgcs_layer_4: float | None = None
+    snr_db: float | None = None  # of the downlink
+    throughput: float | None = None  # bit/s/Hz, all layers to one user
+    throughput_low: float | None = None
+    throughput_high: float | None = None
+    users: int | None = None  # that are served together
+    sum_throughput: float | None = None  # bit/s/Hz, all layers to all of them
+    sum_throughput_low: float | None = None
+    sum_throughput_high: float | None = None
+    baseline: str | None = None  # the model that the gain is over, at the same budget
+    baseline_bits: int | None = None  # what that wrote of the budget
+    gain_percent: float | None = None  # in `sum_throughput`, paired group by group
+    gain_low_percent: float | None = None
+    gain_high_percent: float | None = None
+
+    @property
+    def sgcs_by_layer(self) -> list[float]:
+        """Of the layers that were sent, the strongest first."""
+        layers = self.sgcs_layer_1, self.sgcs_layer_2, self.sgcs_layer_3, self.sgcs_layer_4
+        return [sgcs for sgcs in layers if sgcs is not None]
+
+
+def _margin(values: np.ndarray) -> float:
+    """Half the 95% interval of the mean."""
+    return 1.96 * values.std(ddof=1, dtype=np.float64) / np.sqrt(len(values)) if len(values) > 1 else 0.0
 
 
 def _interval(values: np.ndarray) -> tuple[float, float, float]:
     mean = values.mean(dtype=np.float64)
-    margin = 1.96 * values.std(ddof=1, dtype=np.float64) / np.sqrt(len(values)) if len(values) > 1 else 0.0
+    margin = _margin(values)
     return mean, max(mean - margin, values.min()), min(mean + margin, values.max())
 
 
 def summarise(per_user: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The fields of a `Score` from one value for each user."""
+    """The fields of a `Score` from one value for each user, or group of users. A NaN is one that has none."""
+    per_user = {name: values[~np.isnan(values)] for name, values in per_user.items()}
     fields = {name: values.mean(dtype=np.float64) for name, values in per_user.items() if len(values)}
     if "nmse" in fields:
         names = "nmse_db", "nmse_low_db", "nmse_high_db", "nmse_p5_db", "nmse_p50_db", "nmse_p95_db"
         ratios = *_interval(per_user["nmse"]), *np.percentile(per_user["nmse"], [5, 50, 95])
         fields |= dict(zip(names, decibels(ratios), strict=True))
         del fields["nmse"]
-    if "sgcs" in fields:
-        fields["sgcs_low"], fields["sgcs_high"] = _interval(per_user["sgcs"])[1:]
+    for name in fields.keys() & {"sgcs", "throughput", "sum_throughput"}:
+        fields[f"{name}_low"], fields[f"{name}_high"] = _interval(per_user[name])[1:]
     return {name: float(value) for name, value in fields.items()}
+
+
+def paired_gain(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
+    """The fields of a `Score` for how far the mean of `ours` is above that of `theirs`, on the same groups."""
+    reference = theirs.mean(dtype=np.float64)
+    ratio = ours.mean(dtype=np.float64) / reference
+    # To first order the ratio errs as the mean of these residuals does, in which the groups' own spread cancels.
+    margin = float(100 * _margin((ours - ratio * theirs) / reference))
+    gain = float(100 * (ratio - 1))
+    return {"gain_percent": gain, "gain_low_percent": gain - margin, "gain_high_percent": gain + margin}

@@ -99,15 +99,32 @@ def _percentiles(score: Score) -> str | None:
     return f"{score.nmse_p5_db:.1f} / {score.nmse_p50_db:.1f} / {score.nmse_p95_db:.1f}"
 
 
+def _layers(score: Score) -> str | None:
+    return " / ".join(f"{sgcs:.3f}" for sgcs in score.sgcs_by_layer) if len(score.sgcs_by_layer) > 1 else None
+
+
+def _gain(score: Score) -> str | None:
+    percent = _margin(score.gain_percent, score.gain_high_percent, 1)
+    if percent and score.baseline_bits not in (None, score.bits):
+        return f"{percent} (over {score.baseline_bits} bits)"
+    return percent
+
+
 _COLUMNS: dict[str, Callable[[Score], str | None]] = {
     "model": lambda s: s.model,
     "CNR dB": lambda s: None if s.cnr_db is None else f"{s.cnr_db:g}",
+    "SNR dB": lambda s: None if s.snr_db is None else f"{s.snr_db:g}",
     "feedback": _feedback,
+    "rank": lambda s: None if s.rank is None else f"{s.rank:.3g}",
     "NMSE dB": lambda s: _margin(s.nmse_db, s.nmse_high_db, 2),
     "5 / 50 / 95%": _percentiles,
     "ρ": lambda s: _number(s.rho, 3),
     "SGCS": lambda s: _margin(s.sgcs, s.sgcs_high, 3),
-    "rate": lambda s: _number(s.rate, 2),
+    "by layer": _layers,
+    "throughput": lambda s: _margin(s.throughput, s.throughput_high, 2),
+    "sum throughput": lambda s: _margin(s.sum_throughput, s.sum_throughput_high, 2),
+    "gain %": _gain,
+    "rate": lambda s: _number(s.rate, 2) if s.throughput is None else None,
     "sum rate": lambda s: _number(s.sum_rate, 2),
     "handset par. / MAC": lambda s: _costs(s.handset_parameters, s.handset_multiply_adds),
     "base station par. / MAC": lambda s: _costs(s.base_station_parameters, s.base_station_multiply_adds),
@@ -118,6 +135,8 @@ def readable_table(scores: Sequence[Score]) -> Table:
     """Rounded, with only the columns that apply."""
     columns = {name: [cell(score) for score in scores] for name, cell in _COLUMNS.items()}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
+    if all(score.rank in (None, 1) for score in scores):
+        columns.pop("rank", None)
     rows = [[cell or "" for cell in row] for row in zip(*columns.values(), strict=True)]
     return Table(list(columns), rows)
 

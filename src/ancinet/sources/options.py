@@ -42,6 +42,16 @@ class ScenarioOptions:
 
 
 @dataclass(frozen=True)
+class PrecoderOptions:
+    """Which precoders a codec of precoders learns from."""
+
+    rank: Annotated[int | None, "Learn from this many layers, 1 to 4 (precoder codecs). [default: 1, or a file's]"] = (
+        None
+    )
+    subbands: Annotated[int | None, "Of the precoders that are made of channels. [default: 13]"] = None
+
+
+@dataclass(frozen=True)
 class PairOptions:
     """How training pairs are made of the data."""
 

@@ -13,9 +13,17 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.cnr import Cnrs
 from ancinet.csi.data import Csi
 from ancinet.csi.noise import NOISE_KINDS, corrupt
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import Source
 from ancinet.sources.options import PairOptions, ReadOptions
-from ancinet.sources.scenarios import check_count, check_options_apply, is_scenario, open_companion, open_source
+from ancinet.sources.scenarios import (
+    check_count,
+    check_options_apply,
+    is_scenario,
+    open_companion,
+    open_source,
+    scenario,
+)
 
 DEFAULT_CNRS = "-5:30"
 SCENARIO_EPOCH = 100_000  # the paper's training set
@@ -41,6 +49,7 @@ class Pairs:
     """What a codec is fitted to. The first `users` users of `source` are for training.
 
     `shape` is that of a model which training starts from, and `precoders` says that they are what will be coded.
+    With a `task`, the examples are its precoders. `settings` are those of a scenario.
     """
 
     def __init__(
@@ -51,6 +60,8 @@ class Pairs:
         *,
         shape: Shape | None = None,
         precoders: bool = False,
+        task: PrecoderTask | None = None,
+        settings: dict[str, Any] | None = None,
         most_held_out: int = VALIDATION_USERS,
     ) -> None:
         self.options = options = options or PairOptions()
@@ -61,8 +72,14 @@ class Pairs:
         choose(NOISE_KINDS, options.noise, "kind of noise")
         self.cnrs = Cnrs.parse(DEFAULT_CNRS if options.cnr is None else options.cnr)
         self.stream = Stream.of(options.seed, Purpose.TRAIN)
-        self.source = open_source(data, reading, self.stream, SCENARIO_EPOCH, shape=shape, precoders=precoders)
+        self.task = task
+        self.settings = settings or {}
+        self.source = open_source(
+            data, reading, self.stream, SCENARIO_EPOCH, shape=shape, precoders=precoders, settings=settings
+        )
         self.link = self.source.link
+        if task:
+            task.link(self.link)  # refuses a rank that the data cannot give
         if self.link.holds_precoders and not precoders:
             raise AncinetError(f"{self.source.name} holds precoders, and this codec takes channels")
         self.scenario = self.source.scenario
@@ -76,6 +93,8 @@ class Pairs:
 
     def _companion(self, data: Any, users: int) -> Source:
         stream = Stream.of(self.options.seed, Purpose.VALIDATE)
+        if is_scenario(data) and self.settings:
+            data = scenario(data, **self.settings)
         other = open_companion(data, self.source, self.reading, stream, users)
         if other.link.shape != self.link.shape:
             theirs, ours = describe_shape(other.link.shape), describe_shape(self.link.shape)
@@ -120,6 +139,10 @@ class Pairs:
 
     def training(self, users: int) -> Examples:
         """Up to `users` different training users, without blocked ones."""
+        return self._for_task(self.training_as_read(users))
+
+    def training_as_read(self, users: int) -> Examples:
+        """`training`, before any precoders are made."""
         if self.scenario:
             chosen = np.arange(users if self.is_endless else min(users, self.users))
         else:
@@ -129,7 +152,14 @@ class Pairs:
     def validation(self, users: int) -> Examples:
         """Up to `users` users that training never sees, without blocked ones."""
         noise = Stream.of(self.options.seed, Purpose.VALIDATE, Purpose.NOISE)
-        return self._examples(self.validation_source, np.array(self.validation_users[:users]), noise, "validation")
+        chosen = np.array(self.validation_users[:users])
+        return self._for_task(self._examples(self.validation_source, chosen, noise, "validation"))
+
+    def _for_task(self, examples: Examples) -> Examples:
+        if self.task is None:
+            return examples
+        precoders = self.task.target(examples.best)
+        return Examples(precoders, precoders)
 
     def _examples(self, source: Source, users: np.ndarray, noise: Stream, purpose: str) -> Examples:
         reports = source.take(users)

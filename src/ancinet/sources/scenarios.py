@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from ancinet.core.arrays import Shape
 from ancinet.core.errors import AncinetError, choose, whole_number
-from ancinet.core.options import flag, takes
+from ancinet.core.options import flag, gather, given, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Panel
@@ -21,6 +22,7 @@ from ancinet.sources.files.reader import ChannelFile, open_channels
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 MAX_SAMPLES = 10**9
+READ_OF_SCENARIOS = "array", "delay_rows"  # the `ReadOptions` that mean something for a scenario too
 
 LINEAR_SCENARIOS = dict.fromkeys(("indoor", "outdoor", "outdoor-nlos"), "ancinet.sources.cost2100.generator:Cost2100")
 SCENARIOS = LINEAR_SCENARIOS | dict.fromkeys(("uma", "umi", "cdl-c"), "ancinet.sources.tr38901:Tr38901")
@@ -60,14 +62,38 @@ def check_options_apply(options: ReadOptions, *inputs: Any) -> None:
     """Refuse options that describe a file or an array, where none of the `inputs` is one."""
     if all(data is None or is_scenario(data) or isinstance(data, Csi | Source) for data in inputs):
         for field in fields(options):
-            if getattr(options, field.name) is not None and field.name not in ("array", "delay_rows"):
+            if getattr(options, field.name) is not None and field.name not in READ_OF_SCENARIOS:
                 raise AncinetError(f"{flag(field.name)} describes a file or an array, and there is none here")
 
 
+def split_options(
+    data: Any, options: Mapping[str, Any], also: tuple[str, ...] = ()
+) -> tuple[ReadOptions, dict[str, Any]]:
+    """Of `options`, how to read `data`, and its settings if it is a scenario.
+
+    An option of both groups goes to a scenario, except those of `READ_OF_SCENARIOS` that are not named in `also`.
+    """
+    reading = gather(ReadOptions, options)
+    settings = given(gather(ScenarioOptions, options))
+    if not is_scenario(data):
+        for name in settings.keys() - vars(reading).keys():
+            raise AncinetError(f"{flag(name.removeprefix('num_'))} is a setting of a scenario, and the data is not one")
+        return reading, {}
+    settings = {name: value for name, value in settings.items() if name in also or name not in READ_OF_SCENARIOS}
+    return replace(reading, **dict.fromkeys(settings.keys() & vars(reading).keys())), settings
+
+
 def open_source(
-    data: Any, options: ReadOptions, stream: Stream, users: int, *, shape: Shape | None = None, precoders: bool = False
+    data: Any,
+    options: ReadOptions,
+    stream: Stream,
+    users: int,
+    *,
+    shape: Shape | None = None,
+    precoders: bool = False,
+    settings: Mapping[str, Any] | None = None,
 ) -> Source:
-    """`data` as a source. A scenario gives `users` users of `stream`.
+    """`data` as a source. A scenario, with `settings`, gives `users` users of `stream`.
 
     A COST 2100 scenario that is only named is drawn at a model's `shape`. With `precoders`, the data is wanted for
     its precoders, and a plain array is taken to hold them.
@@ -77,7 +103,7 @@ def open_source(
     if isinstance(data, Csi):
         return _declared(MemorySource(data), options)
     if is_scenario(data):
-        return _generated(data, options, stream, check_count(users), shape, precoders)
+        return _generated(data, options, stream, check_count(users), shape, precoders, dict(settings or {}))
     if isinstance(data, str | os.PathLike) and not os.path.exists(data):
         raise AncinetError(f"there is no file {data}, and no scenario of that name ({', '.join(SCENARIOS)})")
     return open_channels(data, options, precoders=precoders)
@@ -88,17 +114,23 @@ def _declared(source: Source, options: ReadOptions) -> Source:
 
 
 def _generated(
-    data: Any, options: ReadOptions, stream: Stream, users: int, shape: Shape | None, precoders: bool
+    data: Any,
+    options: ReadOptions,
+    stream: Stream,
+    users: int,
+    shape: Shape | None,
+    precoders: bool,
+    settings: dict[str, Any],
 ) -> Source:
     name = data if isinstance(data, str) else data.name
     if name not in LINEAR_SCENARIOS:
-        return GeneratedSource(scenario(data, array=options.array), stream, users)
+        return GeneratedSource(scenario(data, array=options.array, **settings), stream, users)
     if options.array is not None and not precoders:
         raise AncinetError(f"{name} has a line of antennas, so --array does not apply")
     if isinstance(data, str):
         rows, ports = shape or (None, None)
-        data = scenario(name, delay_rows=options.delay_rows or (None if precoders else rows), num_antennas=ports)
-    return _declared(GeneratedSource(data, stream, users), options)
+        settings = {"delay_rows": options.delay_rows or (None if precoders else rows), "num_antennas": ports} | settings
+    return _declared(GeneratedSource(scenario(data, **settings), stream, users), options)
 
 
 def open_companion(data: Any, source: Source, options: ReadOptions, stream: Stream, users: int) -> Source:

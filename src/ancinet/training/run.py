@@ -24,10 +24,17 @@ class Run:
         words = ["ancinet", "train", self.options["data"]]
         for name, value in self.options.items():
             if name != "data":
-                words.append(flag(name))
+                words.append(flag(name.removeprefix("num_")))
             if name != "data" and value is not True:
-                words.append(f"{value:g}" if isinstance(value, float) else str(value))
+                words.append(_spelled(value))
         return shlex.join(words)
+
+
+def _spelled(value: Any) -> str:
+    """Briefly, unless that would change a number."""
+    if isinstance(value, float) and float(f"{value:g}") == value:
+        return f"{value:g}"
+    return str(value)
 
 
 def described(options: dict[str, Any]) -> dict[str, Any]:

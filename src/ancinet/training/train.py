@@ -19,13 +19,14 @@ from ancinet.core.atomic import PathLike, check_output
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, gather, given, is_default, keywords, takes
 from ancinet.csi.data import Csi
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources import fingerprints, scenarios
-from ancinet.sources.options import PairOptions, ReadOptions
+from ancinet.sources.options import PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 from ancinet.sources.pairs import Pairs
 from ancinet.training.recipes import Recipe, recipe_for
 from ancinet.training.run import Run, described
 
-GROUPS = NeuralOptions, PairOptions, ReadOptions
+GROUPS = NeuralOptions, PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 MEASURED_SAMPLES = 64
 MEASURED_BITS = 64, 256, 1024  # an antenna
 
@@ -56,17 +57,21 @@ def train(
     _check_options(name, kind, options)
     own_options = gather(kind.Options, options | models | {"codec": name})
     pair_options = gather(PairOptions, options)
-    reading = gather(ReadOptions, options)
+    reading, settings = scenarios.split_options(data, options)
     if is_network(name):
         recipe = recipe_for(own_options.recipe, name, own_options.learning_rate)
         shape = next((model.shape for model in models.values()), None)
         pair_options = _by_recipe(pair_options, recipe, data)
-        pairs = Pairs(data, pair_options, reading, shape=shape, most_held_out=recipe.validation_samples)
+        pairs = Pairs(
+            data, pair_options, reading, shape=shape, settings=settings, most_held_out=recipe.validation_samples
+        )
         if checkpoint:
             run = replace(run, contents=_contents(pairs, models))
         codec = kind.fit(pairs, own_options, run)
     else:
-        pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder")
+        wanted = given(gather(PrecoderOptions, options)) if kind.task == "precoder" else {}
+        task = PrecoderTask(**wanted) if wanted else None
+        pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder", task=task, settings=settings)
         codec = kind.fit(pairs, own_options)
     _measure(codec, pairs)
     codec.record |= _provenance(pairs, run)
@@ -98,10 +103,13 @@ def _codec_name(options: dict[str, Any], models: dict[str, Codec]) -> str:
 
 
 def _check_options(name: str, kind: Any, options: dict[str, Any]) -> None:
-    taken = {field.name for group in (kind.Options, PairOptions, ReadOptions) for field in fields(group)}
+    taken = {
+        field.name for group in (kind.Options, PairOptions, ReadOptions, ScenarioOptions) for field in fields(group)
+    }
     taken -= set(kind.unused_pair_options)
     if kind.task == "precoder":
         taken.discard("delay_rows")
+        taken |= {field.name for field in fields(PrecoderOptions)}
     for option in options.keys() - taken - {"codec"}:
         if option in {field.name for field in fields(NeuralOptions)} - {"ratio"}:
             raise AncinetError(f"{flag(option)} is for networks, and does not apply to {name}")
@@ -157,7 +165,7 @@ def _provenance(pairs: Pairs, run: Run) -> dict[str, Any]:
     record = {"command": run.command, "ancinet_version": version("ancinet")}
     if pairs.scenario:
         return record | {"scenario": scenarios.described(pairs.scenario)}
-    seen = pairs.training(min(fingerprints.KEPT, pairs.source.chunk_users)).best
+    seen = pairs.training_as_read(min(fingerprints.KEPT, pairs.source.chunk_users)).best
     return record | {"scenario": None, "fingerprints": fingerprints.fingerprints(seen).tolist()}
 
 
