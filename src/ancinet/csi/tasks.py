@@ -133,7 +133,7 @@ class ChosenRankTask(PrecoderTask):
             return csi
         every_layer = self.truth(csi)
         layers = np.arange(every_layer.link.receivers)
-        candidates = [precoders_of(every_layer, rank=layer + 1) for layer in layers]
+        candidates = [precoders_of(every_layer, rank=int(layer) + 1) for layer in layers]
         last_layer = Downlink(csi, every_layer.link.band.subcarriers).best_of(candidates, self.snr_db)
         return _keeping(every_layer, layers <= last_layer[..., None])
 
@@ -141,9 +141,14 @@ class ChosenRankTask(PrecoderTask):
         return precoders_of(clean, self.subbands, highest_rank(clean.link))
 
     def layers_scored(self, recovered: Csi, truth: Csi) -> Csi:
-        is_sent = recovered.values.any(axis=(3, 4))
+        is_sent = _has_layer(recovered)
         is_sent[:, :, 0] = True  # no report has rank 0, so an empty one is a miss
         return _keeping(truth, is_sent)
+
+
+def _has_layer(precoders: Csi) -> np.ndarray:
+    """Which layers are not all zeros, [user, time, layer]."""
+    return np.asarray(precoders.values.any(axis=(3, 4)))
 
 
 def _keeping(precoders: Csi, is_kept: np.ndarray) -> Csi:
@@ -153,7 +158,7 @@ def _keeping(precoders: Csi, is_kept: np.ndarray) -> Csi:
 
 def _layer_measures(recovered: Csi, truth: Csi) -> Measures:
     """Each user's rank and SGCS, over the layers that `truth` has. A layer that a user never has scores NaN."""
-    has_layer = truth.values.any(axis=(3, 4))
+    has_layer = _has_layer(truth)
     by_layer = metrics.mean_where(metrics.layer_similarities(recovered, truth), has_layer, axis=1)
     by_layer[~has_layer.any(axis=1)] = np.nan
     measures = {f"sgcs_layer_{layer}": values for layer, values in enumerate(by_layer.T[:MAX_RANK], start=1)}

@@ -35,7 +35,7 @@ class Downlink:
 
     def __init__(self, channels: Csi, subbands: int) -> None:
         responses = responses_by_subband(channels, subbands).transpose(0, 1, 2, 4, 3, 5).astype(np.complex128)
-        self.is_live = responses.any(axis=(4, 5))  # [user, time, subband, frequency]
+        self.is_live = np.asarray(responses.any(axis=(4, 5)))  # [user, time, subband, frequency]
         gains = mean_where(np.square(np.abs(responses)).mean(axis=(4, 5)), self.is_live, (1, 2, 3))
         responses /= np.sqrt(np.where(gains > 0, gains, 1)).reshape(-1, 1, 1, 1, 1, 1)
         self.responses = responses  # [user, time, subband, frequency, rx, port]
