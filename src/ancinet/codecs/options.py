@@ -6,9 +6,9 @@ from fractions import Fraction
 from numbers import Real
 from typing import Annotated, Any
 
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import flag, refuse_together
-from ancinet.csi.precoders import MAX_RANK, check_subbands
+from ancinet.csi.link import MAX_RANK, MAX_SUBBANDS
 
 AUTO = "auto"  # the rank that the handset chooses
 DEFAULT_RATIO = "1/16"
@@ -36,7 +36,7 @@ class Settings:
                 raise AncinetError(f"--rank must be 1 to {MAX_RANK}, or {AUTO}, got {self.rank}")
             object.__setattr__(self, "rank", int(str(self.rank)))  # the command line gives text
         if self.subbands is not None:
-            check_subbands(self.subbands)
+            whole_number(self.subbands, "--subbands", 1, MAX_SUBBANDS)
 
 
 @dataclass(frozen=True)

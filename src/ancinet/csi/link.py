@@ -9,6 +9,8 @@ from typing import Any
 
 from ancinet.core.errors import AncinetError, blame
 
+MAX_RANK = 4  # layers to one user
+MAX_SUBBANDS = 275  # one for each resource block of the widest band
 MAX_REPORT_ENTRIES = 2**24  # antennas × subcarriers × ports; above 4 × 4,096 × 256
 
 

@@ -9,12 +9,10 @@ from ancinet.core.arrays import Channels, as_channels
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import takes
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Band, Link, Panel
+from ancinet.csi.link import MAX_RANK, MAX_SUBBANDS, Band, Link, Panel
 from ancinet.csi.transforms import to_antenna_frequency, widen
 
 SUBBANDS = 13
-MAX_SUBBANDS = 275
-MAX_RANK = 4
 POINTS = 4  # frequencies a subband, where the channel's own subcarriers are not known
 USUAL_PANEL = Panel(8, 2, 2)
 
@@ -28,14 +26,6 @@ def precoding_panel(panel: Panel, default: Panel = USUAL_PANEL) -> Panel:
     return default
 
 
-def check_rank(rank: Any) -> int:
-    return whole_number(rank, "--rank", 1, MAX_RANK)
-
-
-def check_subbands(subbands: Any) -> int:
-    return whole_number(subbands, "--subbands", 1, MAX_SUBBANDS)
-
-
 def highest_rank(link: Link) -> int:
     """The most layers that data on `link` can give."""
     return min(link.receivers, link.panel.ports, MAX_RANK)
@@ -43,7 +33,7 @@ def highest_rank(link: Link) -> int:
 
 def precoder_link(link: Link, subbands: int | None = None, rank: int | None = None) -> Link:
     """The link of the precoders of data on `link`: by default 13 subbands at rank 1, or all that precoders have."""
-    if rank is not None and check_rank(rank) > highest_rank(link):
+    if rank is not None and whole_number(rank, "--rank", 1, MAX_RANK) > highest_rank(link):
         if rank > link.panel.ports:
             raise AncinetError(f"--rank {rank} needs as many ports, and the array has {link.panel.ports}")
         if link.holds_precoders:
@@ -53,7 +43,7 @@ def precoder_link(link: Link, subbands: int | None = None, rank: int | None = No
         if subbands not in (None, link.band.subcarriers):
             raise AncinetError(f"these precoders have {link.band.subcarriers} subbands, not {subbands}")
         return replace(link, receivers=rank or link.receivers)
-    subbands = SUBBANDS if subbands is None else check_subbands(subbands)
+    subbands = SUBBANDS if subbands is None else whole_number(subbands, "--subbands", 1, MAX_SUBBANDS)
     band = Band(subbands, carrier_hz=link.band.carrier_hz)
     if link.band.spacing_hz:
         band = replace(band, spacing_hz=link.band.spacing_hz * link.band.subcarriers / subbands)

@@ -7,8 +7,8 @@ import numpy as np
 
 from ancinet.csi import metrics
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Link
-from ancinet.csi.precoders import MAX_RANK, highest_rank, precoder_link, precoders_of, subband_responses, unit_vectors
+from ancinet.csi.link import MAX_RANK, Link
+from ancinet.csi.precoders import highest_rank, precoder_link, precoders_of, subband_responses, unit_vectors
 from ancinet.csi.throughput import DEFAULT_SNR_DB, Downlink
 from ancinet.csi.transforms import dft
 

@@ -15,6 +15,7 @@ from ancinet.core.options import flag, gather, given, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Panel
+from ancinet.csi.precoders import SUBBANDS
 from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import GeneratedSource, MemorySource, Scenario, Source
 from ancinet.sources.derived import DeclaredSource, as_precoders, matching, precoders_wanted
@@ -160,7 +161,7 @@ def generate(
     *,
     seed: int | None = None,
     precoders: bool = False,
-    subbands: int | None = None,
+    subbands: int = SUBBANDS,
     rank: int | None = None,
     **settings: Any,
 ) -> Any:
@@ -169,7 +170,8 @@ def generate(
     With `precoders` or a `rank`, the result is `count` users' precoders over 13 `subbands`: [sample, subband, port] at
     rank 1, and [sample, layer, subband, port] at ranks 2 to 4.
     """
-    source = generated_source(scenario(name, **settings), count, seed, precoders_wanted(precoders, subbands, rank))
+    task = precoders_wanted(precoders, None if subbands == SUBBANDS else subbands, rank)
+    source = generated_source(scenario(name, **settings), count, seed, task)
     return source.read_all().array[: int(count)]
 
 
