@@ -1,239 +1,214 @@
-"""The handset's search of the Release 16 eType II codebook at rank 1, and the precoders that its report stands for."""
+"""The handset's search of the eType II codebook, for the best mean SGCS over layers and subbands.
 
-import math
-from dataclasses import dataclass
-from functools import cache
-from itertools import combinations
+Each subband's phase is free, and decides how few taps a layer needs. So the search alternates between quantising and
+turning the subbands towards the result.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ancinet.codecs.codebooks.etype2_book import AMPLITUDES, PHASES, REFERENCES, Codebook, Report
+from ancinet.codecs.codebooks.etype2_taps import choose_taps, exact_weights
+from ancinet.codecs.codebooks.subsets import largest
 from ancinet.csi.precoders import unit_vectors
 
-
-class Combination(NamedTuple):
-    beams: int  # L
-    tap_share: float  # p, of the subbands
-    kept_share: float  # β, of the coefficients
-
-
-COMBINATIONS = {
-    1: Combination(2, 1 / 4, 1 / 4),
-    2: Combination(2, 1 / 4, 1 / 2),
-    3: Combination(4, 1 / 4, 1 / 4),
-    4: Combination(4, 1 / 4, 1 / 2),
-    5: Combination(4, 1 / 4, 3 / 4),
-    6: Combination(4, 1 / 2, 1 / 2),
-    7: Combination(6, 1 / 4, 1 / 2),
-    8: Combination(6, 1 / 4, 3 / 4),
-}
-OVERSAMPLING = 4
-PHASES = 16
-AMPLITUDES = 8  # half an octave apart
-REFERENCES = 15  # amplitudes of the weaker polarisation, a quarter of an octave apart
-ALIGNMENTS = 5
+FINALISTS = 5  # of the rotations
+TRIAL_ALIGNMENTS = 3  # from each start
+FINAL_ALIGNMENTS = 3
 NEARLY_ALL = 0.9995  # of the energy
-
-
-class Sizes(NamedTuple):
-    beams: int  # L
-    taps: int  # M
-    kept: int  # K0, the most coefficients that are reported
-
-
-class Report(NamedTuple):
-    """One row a sample. Coefficients are flat [polarisation × beam × tap]."""
-
-    rotation: np.ndarray
-    beams: np.ndarray  # sorted
-    taps: np.ndarray  # sorted, from 0
-    kept: np.ndarray
-    strongest: np.ndarray
-    reference: np.ndarray  # of the polarisation without the strongest coefficient
-    amplitudes: np.ndarray
-    phases: np.ndarray
+COEFFICIENT_COST = 1e-5  # just above rounding: of two exact fits, the shorter leaves more to the other layers
+LEAST_AMPLITUDE = 2 ** (-(AMPLITUDES - 1) / 2)
 
 
 class Projection(NamedTuple):
     """Precoders on the strongest beams of a rotation, one row a candidate."""
 
-    values: np.ndarray  # [candidate, subband, polarisation × beam]
+    values: np.ndarray  # [candidate, layer, subband, polarisation × beam]
     rotation: np.ndarray
     beams: np.ndarray
 
+    def rows(self, chosen: Any) -> "Projection":
+        return Projection(*(field[chosen] for field in self))
 
-class Scored(NamedTuple):
+
+class Fit(NamedTuple):
     report: Report
-    scores: np.ndarray  # the SGCS, summed over subbands
+    weights: np.ndarray  # [candidate, layer, subband]: what the subbands were multiplied by before quantising
+    scores: np.ndarray  # [candidate, layer]: the SGCS, summed over subbands
 
 
-@dataclass(frozen=True)
-class Codebook:
-    columns: int  # N1
-    rows: int  # N2
-    subbands: int
-    combination: int
+def search(book: Codebook, precoders: np.ndarray) -> Report:
+    """The best report found for `precoders`, complex [sample, layer, subband, port]."""
+    precoders = unit_vectors(precoders)
+    count = len(precoders)
+    rotations = len(book.bases)
+    projection = _project(book, precoders)
 
-    @property
-    def sizes(self) -> Sizes:
-        beams, tap_share, kept_share = COMBINATIONS[self.combination]
-        taps = math.ceil(tap_share * self.subbands)
-        return Sizes(beams, taps, math.ceil(kept_share * 2 * beams * taps))
+    # Every rotation is quantised once, and the most promising are searched in earnest.
+    first_scores = _align(book, projection, _on_strongest_beam(projection.values), 1).scores.sum(axis=1)
+    finalists = projection.rows(_best_rows(first_scores, rotations, min(FINALISTS, rotations)))
+    fit = _refine(book, finalists)
+    fit = _rows(fit, _best_rows(fit.scores.sum(axis=1), min(FINALISTS, rotations), 1))
 
-    @property
-    def bases(self) -> np.ndarray:
-        """The orthogonal DFT beams of each rotation, complex [rotation, beam, port of one polarisation]."""
-        return _bases(self.columns, self.rows)
-
-    def precoders(self, report: Report) -> np.ndarray:
-        """What `report` stands for: complex [sample, subband, port], of unit norm in each subband."""
-        count = len(report.beams)
-        vectors = self.bases[report.rotation[:, None], report.beams]
-        ports = self._in_beams(report).reshape(count, 2 * self.subbands, self.sizes.beams) @ vectors
-        return unit_vectors(ports.reshape(count, self.subbands, 2 * self.columns * self.rows))
-
-    def search(self, precoders: np.ndarray) -> Report:
-        """The best report over every rotation, for `precoders`, complex [sample, subband, port]."""
-        projection = self._project(precoders)
-        values = projection.values
-        powers = np.square(np.abs(values))
-        # Start with the subbands in phase on the strongest beam.
-        anchors = values[np.arange(len(values)), :, powers.sum(axis=1).argmax(axis=1)]
-        best = self._align(projection, np.exp(-1j * np.angle(anchors)))
-        # Beams that hold everything suggest a word of the codebook, whose subbands' weights can be solved for.
-        for row in np.flatnonzero(powers.sum(axis=(1, 2)) > NEARLY_ALL * self.subbands):
-            weights = self._exact_weights(values[row])
-            copies = np.full(len(weights), row)
-            exact = self._align(Projection(*(field[copies] for field in projection)), weights)
-            if exact.scores.max() > best.scores[row]:
-                _replace_rows(best, row, exact, exact.scores.argmax())
-        count = len(precoders)
-        rotations = len(self.bases)
-        winners = best.scores.reshape(count, rotations).argmax(axis=1) + rotations * np.arange(count)
-        return Report(*(field[winners] for field in best.report))
-
-    def _delays(self, taps: np.ndarray) -> np.ndarray:
-        """The DFT vectors of `taps` [..., tap], as [..., subband, tap]."""
-        return np.exp(2j * np.pi * np.arange(self.subbands)[:, None] * taps[..., None, :] / self.subbands)
-
-    def _is_weaker(self, strongest: np.ndarray) -> np.ndarray:
-        """Which coefficients [sample, coefficient] are of the polarisation without the strongest."""
-        half = self.sizes.beams * self.sizes.taps
-        return np.arange(2 * half) // half != strongest[:, None] // half
-
-    def _in_beams(self, report: Report) -> np.ndarray:
-        """The reported precoders, [sample, subband, polarisation × beam]."""
-        references = np.where(self._is_weaker(report.strongest), report.reference[:, None], 0)
-        magnitudes = np.where(report.kept, 2.0 ** (-report.amplitudes / 2 - references / 4), 0)
-        coefficients = magnitudes * np.exp(2j * np.pi * report.phases / PHASES)
-        by_beam = coefficients.reshape(len(coefficients), 2 * self.sizes.beams, self.sizes.taps)
-        return self._delays(report.taps) @ by_beam.swapaxes(1, 2)
-
-    def _project(self, precoders: np.ndarray) -> Projection:
-        """A candidate for each sample and rotation."""
-        count = len(precoders)
-        rotations, all_beams, ports = self.bases.shape
-        polarisations = unit_vectors(precoders).reshape(count, 1, 2 * self.subbands, ports)
-        on_all = polarisations @ self.bases.conj().swapaxes(1, 2)
-        on_all = on_all.reshape(count * rotations, 2 * self.subbands, all_beams)
-        beams = _largest(np.square(np.abs(on_all)).sum(axis=1), self.sizes.beams)
-        values = np.take_along_axis(on_all, beams[:, None], axis=2)
-        values = values.reshape(count * rotations, self.subbands, 2 * self.sizes.beams)
-        return Projection(values, np.tile(np.arange(rotations), count), beams)
-
-    def _align(self, projection: Projection, weights: np.ndarray) -> Scored:
-        """Alternate quantising with turning each subband towards the report, from `weights` [candidate, subband]."""
-        tries = []
-        for _ in range(ALIGNMENTS):
-            report = self._quantise(projection._replace(values=projection.values * weights[:, :, None]))
-            matches = np.vecdot(projection.values, unit_vectors(self._in_beams(report)))
-            tries.append(Scored(report, np.square(np.abs(matches)).sum(axis=1)))
-            weights = np.exp(1j * np.angle(matches))
-        best = Scored(Report(*(field.copy() for field in tries[0].report)), tries[0].scores)
-        for other in tries[1:]:
-            is_better = other.scores > best.scores
-            _replace_rows(best, is_better, other, is_better)
-        return best
-
-    def _exact_weights(self, values: np.ndarray) -> np.ndarray:
-        """For each number of taps, the weights of the subbands that leave the least energy outside some such set."""
-        gram = values.conj() @ values.T
-        found: list[np.ndarray] = []
-        for size in range(1, self.sizes.taps + 1):
-            delays = self._delays(_tap_sets(self.subbands, size))
-            outside = np.eye(self.subbands) - delays @ delays.conj().swapaxes(1, 2) / self.subbands
-            losses, weights = np.linalg.eigh(gram * outside)
-            best_sets = np.argsort(losses[:, 0])[:3]
-            found.extend(weights[best_sets, :, 0])
-        return np.array(found)
-
-    def _choose_taps(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The strongest taps, counted from that of the strongest coefficient, and theirs: [sample, beam, tap]."""
-        samples = np.arange(len(values))[:, None]
-        by_tap = np.fft.fft(values, axis=1)
-        first = np.abs(by_tap).max(axis=2).argmax(axis=1)
-        by_tap = by_tap[samples, (first[:, None] + np.arange(self.subbands)) % self.subbands]
-        powers = np.square(np.abs(by_tap)).sum(axis=2)
-        powers[:, 0] = np.inf  # tap 0 is always chosen
-        taps = _largest(powers, self.sizes.taps)
-        return taps, by_tap[samples, taps].swapaxes(1, 2)
-
-    def _quantise(self, projection: Projection) -> Report:
-        taps, by_beam = self._choose_taps(projection.values)
-        samples = np.arange(len(by_beam))
-        strongest = np.abs(by_beam[:, :, 0]).argmax(axis=1) * self.sizes.taps
-
-        # Every coefficient is relative to the strongest.
-        coefficients = by_beam.reshape(len(by_beam), 2 * self.sizes.beams * self.sizes.taps)
-        peaks = coefficients[samples, strongest][:, None]
-        coefficients = coefficients / np.where(peaks != 0, peaks, 1)
-        coefficients[samples, strongest] = 1
-        phases = np.rint(np.angle(coefficients) * PHASES / (2 * np.pi)).astype(np.int64) % PHASES
-
-        # Those of the other polarisation are relative to its own largest as well.
-        magnitudes = np.abs(coefficients) + 1e-12
-        is_weaker = self._is_weaker(strongest)
-        largest_weaker = np.where(is_weaker, magnitudes, 0).max(axis=1)
-        reference = np.rint(-4 * np.log2(largest_weaker)).clip(0, REFERENCES - 1).astype(np.int64)
-        relative = magnitudes * np.where(is_weaker, 2.0 ** (reference[:, None] / 4), 1)
-        amplitudes = np.rint(-2 * np.log2(relative)).clip(0, AMPLITUDES - 1).astype(np.int64)
-
-        # Keep the largest, unless they are nearer to zero than to the least amplitude.
-        magnitudes[samples, strongest] = np.inf
-        ranks = np.argsort(np.argsort(-magnitudes))
-        least_amplitude = 2 ** (-(AMPLITUDES - 1) / 2)
-        kept = (ranks < self.sizes.kept) & (relative > least_amplitude / 2)
-        kept &= peaks != 0  # an empty bitmap stands for a blocked user
-        return Report(projection.rotation, projection.beams, taps, kept, strongest, reference, amplitudes, phases)
+    # Beams that hold everything suggest a word of the codebook, whose subbands' weights can be solved for.
+    held = _powers(projection.values).sum(axis=(1, 2, 3)).reshape(count, rotations)
+    holds_all = held > NEARLY_ALL * _powers(precoders).sum(axis=(1, 2, 3))[:, None]
+    for sample in np.flatnonzero(holds_all.any(axis=1)):
+        candidates = projection.rows(sample * rotations + np.flatnonzero(holds_all[sample]))
+        exact = _solve(book, candidates, precoders[sample], fit.weights[sample])
+        if exact and exact.scores.sum() > fit.scores[sample].sum():
+            _replace_rows(fit, [sample], exact)
+    return fit.report
 
 
-def _largest(powers: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the `count` largest in each row, in rising order."""
-    return np.sort(np.argsort(-powers)[:, :count])
+def _project(book: Codebook, precoders: np.ndarray) -> Projection:
+    """A candidate for each sample and rotation."""
+    count, layers, subbands, _ = precoders.shape
+    rotations, all_beams, ports = book.bases.shape
+    vectors = layers * subbands * 2
+    on_all = precoders.reshape(count, 1, vectors, ports) @ book.bases.conj().swapaxes(1, 2)
+    on_all = on_all.reshape(count * rotations, vectors, all_beams)
+    beams = largest(_powers(on_all).sum(axis=1), book.sizes.beams)
+    values = np.take_along_axis(on_all, beams[:, None], axis=2)
+    values = values.reshape(count * rotations, layers, subbands, 2 * book.sizes.beams)
+    return Projection(values, np.tile(np.arange(rotations), count), beams)
 
 
-def _replace_rows(target: Scored, rows: Any, source: Scored, source_rows: Any) -> None:
-    target.scores[rows] = source.scores[source_rows]
+def _on_strongest_beam(values: np.ndarray) -> np.ndarray:
+    """Weights that put the subbands in phase on each layer's strongest beam."""
+    strongest = _powers(values).sum(axis=2).argmax(axis=2)
+    return _phasors(np.take_along_axis(values, strongest[..., None, None], axis=3)[..., 0].conj())
+
+
+def _on_neighbours(values: np.ndarray) -> np.ndarray:
+    """Weights that put each subband in phase with the one before."""
+    steps = _phasors(np.vecdot(values[:, :, 1:], values[:, :, :-1]))
+    return np.pad(steps, ((0, 0), (0, 0), (1, 0)), constant_values=1).cumprod(axis=2)
+
+
+def _refine(book: Codebook, projection: Projection) -> Fit:
+    """Try both starts, and go on from whichever suits each layer."""
+    first, second = (
+        _align(book, projection, start(projection.values), TRIAL_ALIGNMENTS)
+        for start in (_on_strongest_beam, _on_neighbours)
+    )
+    weights = np.where((first.scores >= second.scores)[..., None], first.weights, second.weights)
+    return _best_of([first, second, _align(book, projection, weights, FINAL_ALIGNMENTS)])
+
+
+def _solve(book: Codebook, candidates: Projection, precoders: np.ndarray, searched: np.ndarray) -> Fit | None:
+    """The best fit of one sample's `candidates` if its `precoders` [layer, subband, port] are a word.
+
+    `searched` [layer, subband] are the weights that the alignments came to.
+    """
+    solutions = [exact_weights(book, layer) for layer in precoders]
+    if not all(map(len, solutions)):
+        return None
+    count = len(candidates.values)
+    weights = np.empty(candidates.values.shape[:3], np.complex64)
+    for layer, solved in enumerate(solutions):
+        # Each layer is tried alone, so that another's wrong weights cannot take its coefficients.
+        values = candidates.values[:, layer : layer + 1]
+        options = np.vstack([solved, searched[layer], _on_strongest_beam(values)[0]])
+        alone = candidates._replace(values=values).rows(np.repeat(np.arange(count), len(options)))
+        tried = _align(book, alone, np.tile(options, (count, 1))[:, None], 1)
+        scores = tried.scores - COEFFICIENT_COST * tried.report.kept.sum(axis=2)
+        weights[:, layer] = options[scores.reshape(count, len(options)).argmax(axis=1)]
+    fit = _align(book, candidates, weights, FINAL_ALIGNMENTS)
+    return _rows(fit, _best_rows(fit.scores.sum(axis=1), count, 1))
+
+
+def _align(book: Codebook, projection: Projection, weights: np.ndarray, rounds: int) -> Fit:
+    """The best of `rounds` reports, from `weights` [candidate, layer, subband] on."""
+    fits = []
+    for _ in range(rounds):
+        report = _quantise(book, projection._replace(values=projection.values * weights[..., None]))
+        reported = book.in_beams(report)
+        matches = np.vecdot(projection.values, reported)
+        energies = np.vecdot(reported, reported).real
+        scores = _powers(matches) / np.where(energies > 0, energies, 1)
+        fits.append(Fit(report, weights, scores.sum(axis=2, dtype=np.float64)))
+        weights = _phasors(matches)
+    return _best_of(fits)
+
+
+def _quantise(book: Codebook, projection: Projection) -> Report:
+    window, taps, matrices = choose_taps(book, projection.values)
+    strongest = np.abs(matrices[..., 0]).argmax(axis=2) * book.sizes.components
+    is_strongest = np.arange(book.sizes.places) == strongest[..., None]
+    coefficients = matrices.reshape(is_strongest.shape)
+
+    # Every coefficient is relative to its layer's strongest.
+    peaks = np.take_along_axis(coefficients, strongest[..., None], axis=2)
+    is_live = np.abs(peaks) > 1e-12
+    ratios = np.where(is_strongest, 1, coefficients / np.where(is_live, peaks, 1))
+    phases = np.rint(np.angle(ratios) * PHASES / (2 * np.pi)).astype(np.int64) % PHASES
+
+    # Those of the other polarisation are relative to its own largest as well.
+    magnitudes = np.abs(ratios) + 1e-12
+    is_weaker = book.is_weaker(strongest)
+    steps_down = np.rint(-4 * np.log2(np.where(is_weaker, magnitudes, 0).max(axis=2))).clip(min=0)
+    # Below the least reference, amplitudes make up the rest, and each of their steps is two of these.
+    reference = np.where(steps_down < REFERENCES, steps_down, REFERENCES - 1 - steps_down % 2)
+    relative = magnitudes * np.where(is_weaker, np.exp2(reference[..., None] / 4), 1)
+    amplitudes = np.rint(-2 * np.log2(relative)).clip(0, AMPLITUDES - 1).astype(np.int64)
+
+    # A coefficient is worth its energy, unless it is nearer to zero than to the least amplitude.
+    is_useful = (relative > LEAST_AMPLITUDE / 2) & ~is_strongest
+    kept = is_strongest | _within_caps(book, np.where(is_useful, np.abs(coefficients), 0))
+    kept &= is_live  # an empty bitmap stands for a layer of zeros
+    shared = projection.rotation, projection.beams, window
+    return Report(*shared, taps, kept, strongest, reference.astype(np.int64), amplitudes, phases)
+
+
+def _within_caps(book: Codebook, worth: np.ndarray) -> np.ndarray:
+    """Which coefficients to keep beside each layer's strongest, by their `worth` [candidate, layer, place]."""
+    count, layers, places = worth.shape
+    kept = _are_largest(worth, book.sizes.kept_a_layer - 1)
+    if layers * book.sizes.kept_a_layer > book.sizes.kept:
+        together = (worth * kept).reshape(count, layers * places)
+        kept = _are_largest(together, book.sizes.kept - layers).reshape(worth.shape)
+    return kept
+
+
+def _are_largest(worth: np.ndarray, count: int) -> np.ndarray:
+    """Which are above zero and among the `count` largest along the last axis."""
+    chosen = np.zeros(worth.shape, bool)
+    np.put_along_axis(chosen, np.argsort(-worth)[..., :count], True, axis=-1)
+    return chosen & (worth > 0)
+
+
+def _powers(values: np.ndarray) -> np.ndarray:
+    return np.square(np.abs(values))
+
+
+def _phasors(values: np.ndarray) -> np.ndarray:
+    """`values` at unit magnitude, and 1 where they are zero."""
+    return np.where(values != 0, np.sign(values), 1)
+
+
+def _best_rows(scores: np.ndarray, group: int, count: int) -> np.ndarray:
+    """The rows of the `count` best `scores` in each `group` of consecutive rows."""
+    starts = np.arange(0, len(scores), group)
+    return (starts[:, None] + largest(scores.reshape(-1, group), count)).ravel()
+
+
+def _rows(fit: Fit, rows: np.ndarray) -> Fit:
+    return Fit(Report(*(field[rows] for field in fit.report)), fit.weights[rows], fit.scores[rows])
+
+
+def _replace_rows(target: Fit, rows: Any, source: Fit) -> None:
+    target.weights[rows] = source.weights
+    target.scores[rows] = source.scores
     for field, source_field in zip(target.report, source.report, strict=True):
-        field[rows] = source_field[source_rows]
+        field[rows] = source_field
 
 
-@cache
-def _bases(columns: int, rows: int) -> np.ndarray:
-    def along(size: int) -> list[np.ndarray]:
-        elements = np.arange(size)
-        shifts = np.arange(OVERSAMPLING if size > 1 else 1) / OVERSAMPLING
-        return [np.exp(2j * np.pi * np.outer(elements + shift, elements) / size) / size**0.5 for shift in shifts]
-
-    return np.array([np.kron(across, up) for across in along(columns) for up in along(rows)], np.complex64)
-
-
-@cache
-def _tap_sets(subbands: int, size: int) -> np.ndarray:
-    """The sets of taps that differ by more than a cyclic shift."""
-    distinct = set()
-    for rest in combinations(range(1, subbands), size - 1):
-        taps = (0, *rest)
-        shifted = [sorted((tap - shift) % subbands for tap in taps) for shift in taps]
-        distinct.add(tuple(min(shifted)))
-    return np.array(sorted(distinct))
+def _best_of(fits: list[Fit]) -> Fit:
+    """For each candidate, the one of `fits` that scores highest."""
+    best = _rows(fits[0], np.arange(len(fits[0].scores)))
+    for other in fits[1:]:
+        better = np.flatnonzero(other.scores.sum(axis=1) > best.scores.sum(axis=1))
+        _replace_rows(best, better, _rows(other, better))
+    return best
