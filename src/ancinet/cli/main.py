@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ancinet.cli import coding, data, scoring, train
+from ancinet.cli import coding, data, indices, scoring, train
 from ancinet.cli.display import spell_missing_symbols
 from ancinet.core.errors import AncinetError
 
@@ -70,6 +70,7 @@ def _top(
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(scoring.demo, data.generate, data.corrupt, data.convert, data.inspect, train.train, scoring.evaluate),
     *(coding.denoise, coding.encode, coding.decode, coding.export, scoring.reproduce, coding.models),
+    indices.indices,
 )
 for _command in _COMMANDS:
     app.command()(_one_line_errors(_command))
