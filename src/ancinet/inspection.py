@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ancinet.bitstream import feedback_file
-from ancinet.codecs.model_file import load, read_model
+from ancinet.codecs.model_file import CODEBOOKS, load, read_model
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
@@ -104,4 +104,5 @@ def shipped_table() -> Table:
         feedback = f"{header['settings']['size']} floats, or bits" if "size" in header["settings"] else "bits"
         samples = "any" if header["codec"] == "paths" else describe_shape(header["shape"])
         rows.append([name, samples, feedback, _maker(header["record"])])
-    return Table(["model", "samples", "feedback", "made by"], [*rows, ["etype2", "any", "bits", "needs no training"]])
+    rows += [[name, "any", "bits", "needs no training"] for name in CODEBOOKS]
+    return Table(["model", "samples", "feedback", "made by"], rows)

@@ -148,7 +148,8 @@ def test_a_report_does_not_depend_on_the_others(codec, sparse):
 @pytest.mark.parametrize("bits", [None, BITS])
 def test_zeros_come_back_as_zeros_and_nothing_as_nothing(codec, sparse, bits):
     recovered = through(codec, scaled(sparse[:3], [1, 0, 1]), bits)
-    assert (recovered.energies()[:, 0] > 0).tolist() == [True, False, True]
+    has_no_empty_word = codec.name == "type1"  # every report of it names a precoder
+    assert (recovered.energies()[:, 0] > 0).tolist() == [True, has_no_empty_word, True]
     assert len(through(codec, sparse[:0], bits)) == 0
 
 

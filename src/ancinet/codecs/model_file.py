@@ -21,7 +21,7 @@ from ancinet.core.options import flag, given, takes
 from ancinet.csi.link import Link, Panel
 from ancinet.pretrained import predecessors, shipped_models
 
-CODEBOOK = "etype2"  # a model's name that needs no file
+CODEBOOKS = "etype2", "type1"  # the names of models that need no file
 Model = Codec | PathLike
 
 
@@ -91,13 +91,13 @@ def load(model: Model, network: Any = None, *, array: Any = None, device: Any = 
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
-    `array` (N1, N2, P) is the panel of plain arrays for etype2; another model refuses one that it was not made for.
+    `array` (N1, N2, P) is the panel of plain arrays for a codebook; another model refuses one it was not made for.
     `device` is where a network runs: cpu, cuda, cuda:N or mps. A model refuses the settings that it has no use for.
     """
     if not isinstance(model, Codec | str | os.PathLike):
         raise AncinetError(f"a model is a name, a path or a codec, not a {type(model).__name__}")
-    if model == CODEBOOK:
-        codec = codec_class(CODEBOOK)(array=array)
+    if model in CODEBOOKS:
+        codec = codec_class(str(model))(array=array)
     else:
         codec = model if isinstance(model, Codec) else _from_file(model, network)
     codec = configured(codec, given(Settings(**settings)))

@@ -20,6 +20,8 @@ class Settings:
 
     effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
     combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8."] = None
+    precoders_a_subband: Annotated[int | None, "etype2's R, 1 or 2. [default: 2 above 19 precoders, or 1]"] = None
+    mode: Annotated[str | None, "type1's mode on 48 ports or more, A or B. [default: A]"] = None
 
 
 @dataclass(frozen=True)
