@@ -1,0 +1,1 @@
+"""Predict a moving user's channel from its own past estimates."""
