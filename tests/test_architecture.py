@@ -5,7 +5,7 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "ancinet"
 
-BELOW_CODECS = {"core", "csi", "sources", "bitstream", "multipath", "networks", "backends", "pretrained"}
+BELOW_CODECS = {"core", "csi", "sources", "bitstream", "multipath", "networks", "backends", "pretrained", "prediction"}
 ABOVE_CODECS = {*BELOW_CODECS, "codecs"}
 MAY_IMPORT = {
     "core": set(),

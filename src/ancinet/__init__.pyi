@@ -4,6 +4,8 @@ from .bitstream.reports import Feedback as Feedback
 from .bitstream.reports import Reports as Reports
 from .codecs.base import Codec as Codec
 from .codecs.base import Cost as Cost
+from .codecs.ends import BaseStation as BaseStation
+from .codecs.ends import Handset as Handset
 from .codecs.image import ImageCodec as ImageCodec
 from .codecs.model_file import load as load
 from .codecs.registry import register as register

@@ -57,6 +57,8 @@ class Codec(ABC):
     settings: tuple[str, ...] = ()  # those of `Settings` that `configure` takes; "rank" says that it codes precoders
     rank: int | None = None  # of the precoders that it makes of channels, or keeps of precoders
     subbands: int | None = None
+    ahead: int | None = None  # reports by which the handset predicts, before it codes
+    survives_losses = True  # whether its decoder can go on after a report that never came
     uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
     min_bits = 32
     default_bits: int | None = None  # None sends float codewords
@@ -113,11 +115,12 @@ class Codec(ABC):
         cnr: The same as a ratio in dB.
         as_tensor: Whether float codewords come back as tensors. By default they do for a tensor on an accelerator.
         """
-        if not self.uses_known_noise and (noise_power is not None or cnr is not None):
+        uses_noise = self.ahead is not None or (self.uses_known_noise and self.task == "channel")
+        if not uses_noise and (noise_power is not None or cnr is not None):
             raise AncinetError(f"a {self.name} encoder cannot use --noise-power or --cnr: leave them out")
-        reports = self.encode_on_device(noisy) if bits is None and not reading else None
+        reports = self.encode_on_device(noisy) if bits is None and not reading and self.ahead is None else None
         if reports is None:
-            csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
+            csi = self.take(with_known_noise(self.read(noisy, **reading), noise_power, cnr))
             reports = self._encode_all(csi, bits)
             if csi.link not in self.watched_links:
                 self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
@@ -205,14 +208,26 @@ class Codec(ABC):
 
     def take(self, data: Any, **reading: Any) -> Csi:
         """`data` as what this codec codes: for a precoder codec, the precoders of channels."""
-        csi = self._read(data, reading)
+        csi = self._predicted(self.read(data, **reading))
         link = self.coded_link(csi.link)
         task = self.task_on(csi.link)
         if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
             csi = _in_chunks(task.target, csi, csi.link)
-        return csi if link == csi.link else csi.holding(csi.stored, link)
+        if link == csi.link:
+            return csi
+        accepted = csi.holding(csi.stored, link)
+        accepted.noise_powers = csi.noise_powers
+        return accepted
 
-    def _read(self, data: Any, reading: dict[str, Any]) -> Csi:
+    def _predicted(self, csi: Csi) -> Csi:
+        if self.ahead is None:
+            return csi
+        from ancinet.prediction.predictor import Predictor  # loads Numba
+
+        return Predictor().along(csi, self.ahead)
+
+    def read(self, data: Any, **reading: Any) -> Csi:
+        """`data` as it is."""
         options = ReadOptions(**reading)
         wants_precoders = self.task == "precoder"
         self.check_rows(options.delay_rows)

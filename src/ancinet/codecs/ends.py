@@ -15,6 +15,7 @@ from ancinet.core.threads import thread_map
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
 from ancinet.csi.noise import with_known_noise
+from ancinet.prediction.predictor import Predictor
 
 
 class Handset:
@@ -59,8 +60,8 @@ class Handset:
             raise AncinetError(f"a handset takes one user at one time, got {len(csi)} users at {csi.steps} times")
         csi = with_known_noise(csi, noise_power, None)
         if self.codec.ahead is not None:
-            predictor = self.codec.predictor()
-            self._estimates = latest(self._estimates, csi, predictor.depth) if self._estimates else csi
+            predictor = Predictor()
+            self._estimates = latest(self._estimates, csi, predictor.depth) if self._estimates is not None else csi
             csi = predictor.ahead_of(self._estimates, [self.codec.ahead])
         return self._for_now.take(csi)
 

@@ -118,7 +118,7 @@ class _First:
 class FollowingCodec(Codec):
     """A codec whose reports follow one another through a `Memory`, where a user has several."""
 
-    memory = True  # a setting: without it, each report stands alone
+    alone = False  # a setting: with it, no report builds on another
 
     def memory_on(self, link: Link) -> Memory:
         raise NotImplementedError
@@ -126,7 +126,7 @@ class FollowingCodec(Codec):
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
         form = super().empty_reports(link, bits)
         has_room = form.bits is not None and form.bits > self.least_bits(link) and not form.trimmed
-        return replace(form, has_memory=self.memory and has_room)
+        return replace(form, has_memory=has_room and not self.alone)
 
     def encode_step(self, csi: Csi, bits: int | None, state: State = None) -> tuple[Reports, State]:
         form = self.empty_reports(csi.link, bits)

@@ -113,6 +113,13 @@ def configured(codec: Codec, settings: dict[str, Any]) -> Codec:
     """`codec` with these settings. It is a copy, so that a caller's own stays as it was."""
     if not settings:
         return codec
+    if "ahead" in settings:
+        from ancinet.prediction.predictor import check_ahead  # loads Numba
+
+        # The handset predicts before it codes, so every model takes this one.
+        codec = copy.copy(configured(codec, {name: value for name, value in settings.items() if name != "ahead"}))
+        codec.ahead = check_ahead(settings["ahead"])
+        return codec
     for name in settings.keys() - {*codec.settings, "snr"}:
         raise AncinetError(f"{flag(name)} is not a setting of {codec.name}")
     if isinstance(codec, RankChooser):

@@ -9,7 +9,9 @@ import numpy as np
 
 from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS, Reports, payload_bytes
-from ancinet.codecs.base import Codec, Cost
+from ancinet.codecs.base import Cost
+from ancinet.codecs.following import FollowingCodec
+from ancinet.codecs.memory import Memory
 from ancinet.codecs.image import with_unexplained
 from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.path_site import RAREST_FLAG, PathSite
@@ -45,7 +47,7 @@ class _Choice(NamedTuple):
     reports: np.ndarray
 
 
-class PathCodec(Codec):
+class PathCodec(FollowingCodec):
     name = "paths"
     Options = RatioOptions
     min_bits = 40
@@ -58,7 +60,7 @@ class PathCodec(Codec):
         self.model = model
         self.trained = trained
         self.effort = USUAL_EFFORT
-        self.settings = PrecoderCodec.settings if model.serves(relative=True) else ("effort",)
+        self.settings = PrecoderCodec.settings if model.serves(relative=True) else ("effort", "alone")
         self.for_precoders = PrecoderCodec(SUBBANDS, USUAL_PANEL, model)  # takes the links that hold them
         self._coders: dict[tuple[Link, int, int], list[PathCoder]] = {}
 
@@ -96,6 +98,9 @@ class PathCodec(Codec):
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
         # Precoders have no noise floor, so all of a budget is worth sending.
         return super().empty_reports(link, self.usual_bits(link) if bits is None and link.holds_precoders else bits)
+
+    def memory_on(self, link: Link) -> Memory:
+        return self.for_precoders.memory_on(link)
 
     @property
     def can_denoise(self) -> bool:

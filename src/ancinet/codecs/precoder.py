@@ -33,7 +33,7 @@ class PrecoderCodec(FollowingCodec):
 
     name = "precoder"
     task = "precoder"
-    settings = ("effort", "memory", "rank", "subbands")
+    settings = ("effort", "alone", "rank", "subbands")
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 

@@ -43,7 +43,7 @@ class RankChooser(Codec):
 
     def take(self, data: Any, **reading: Any) -> Csi:
         """`data` as channels, since precoders do not tell what a layer would carry."""
-        csi = self._read(data, reading)
+        csi = self._predicted(self.read(data, **reading))
         check_channels(csi.link, "the input")
         return csi
 
