@@ -10,6 +10,8 @@ nav:
   - The path codec: paths.md
   - Precoders and eType II: precoders.md
   - Ranks and throughput: throughput.md
+  - The standard's codebooks: codebooks.md
+  - Moving users: moving.md
   - Deployment: deployment.md
   - Results: results.md
   - On a GPU: gpu.md

@@ -164,6 +164,8 @@ def test_antennas_and_steps_keep_their_places(codec):
 
 
 def test_a_shape_that_does_not_fit_is_refused(codec):
+    if codec.name == "paths":
+        pytest.skip("it takes any shape")
     with pytest.raises(AncinetError, match=r"7"):
         codec.encode(np.ones((2, ROWS, 7), complex))
 

@@ -27,6 +27,7 @@ class Payload(bytes):
 
     link: Link | None
     bits: int | None
+    follows_others: bool = False  # whether it is one of a sequence whose reports build on each other
     ranks: tuple[RankForm, ...]
 
 
@@ -83,6 +84,7 @@ class Reports:
             content = LENGTH.pack(len(content)) + content
         payload = Payload(content)
         payload.link = self.link
+        payload.follows_others = self.has_memory and self.steps > 1
         payload.bits = None if self.trimmed else self.bits
         payload.ranks = self.ranks
         return payload

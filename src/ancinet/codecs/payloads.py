@@ -22,6 +22,8 @@ def reports_of(codec: "Codec", payloads: Any, bits: int | None, link: Link | Non
         raise AncinetError("decode takes feedback, one payload as bytes, or a list of payloads")
     is_plain = link is None
     for known in (each for each in payloads if isinstance(each, Payload)):
+        if known.follows_others:
+            raise AncinetError("these payloads build on one another: give them in turn to an ancinet.BaseStation")
         link = link or known.link
         bits = known.bits if bits is None else bits
         if codec.payload_bits(bits, known.link) != (known.bits or codec.payload_bits(None, known.link)):

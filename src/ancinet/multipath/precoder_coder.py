@@ -67,6 +67,8 @@ class PrecoderCoder:
         """Fit each report from several starts, code the most promising fits, and keep the best payload."""
         breadth = self.breadth
         limit = most_paths(self.space, bits)
+        if not len(precoders):
+            return new_coded(self.space, 0, bits, limit)
         beams = self.beams(precoders)
         turns = np.exp(-1j * self._phase_references(beams)[:, : breadth.starts, ..., None]).astype(np.complex64)
         vectors = as_vectors(beams[:, None] * turns)

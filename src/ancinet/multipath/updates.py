@@ -4,7 +4,7 @@ Parsing depends on integers alone. The predictions are linear, with every pole o
 is only ever scaled down, so rounding errors that differ between machines never grow.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,8 +24,16 @@ from ancinet.multipath.records import images_of
 from ancinet.multipath.sieve import Grid
 from ancinet.multipath.syntax import FINE, POSITION, TABLE_UNIT, Tables
 
-K = dict(keep=0.6, trends=(0, 0.55, 0.95), decay=7, floor=10, wd=24, wa=16, reach=3, per=3, share=1.0, att=Attempts(3, 0, 1, 5, 2), first=(1,6,6,3), kind=1)
-
+TRENDS = np.array([0, 0.55, 0.95], np.float32)  # the steps along the trend that the handset chooses among
+TREND_KEPT = 0.5  # of the old trend, at each report
+PLACES_KEPT = 11  # twelfths of the old places
+NEARNESS = 6  # entries of a table, over which a path makes its neighbourhood cheap
+UNIFORM_PART = 12  # one part in about so many of a table of places is uniform
+FIRST_CLASSES = 0.1, 6, 6, 3  # how likely the first path's class is; later ones fall away
+MORE_PATHS = 1.4  # are fitted than for a report that stands alone, since they are cheaper
+ATTEMPTS = Attempts(counts=4, polishes=0, ascents=1, tries=5, retries=2)
+STEPS_PER_OCTAVE = 3
+STEP_REACH = 2  # how far a step may be from the last
 COARSEST_OCTAVE = -2
 FINEST_OCTAVE = -12
 FIRST_OCTAVES = 6  # of steps that the first update chooses among
@@ -66,14 +74,14 @@ class Updater:
             self._grid(history),
             coder.points,
             coder.breadth.pursuit,
-            K["att"],
+            ATTEMPTS,
             coder.transforms,
             as_vectors(coder.beams(precoders))[0],
             _predictions(history),
             hopeless,
             _steps(history),
             bits,
-            new_fits(coder.space, 1, most_paths(coder.space, bits, K["share"])),
+            new_fits(coder.space, 1, most_paths(coder.space, bits, MORE_PATHS)),
             payload,
         )
         return payload, score
@@ -93,11 +101,10 @@ class Updater:
     def _nearness(self) -> list[np.ndarray]:
         """For each axis, what a path at entry 0 adds to each entry of its places."""
         kernels = []
-        for axis, span in enumerate(self.coder.space.spans):
+        for span in self.coder.space.spans:
             entries = span * PER_BIN
             apart = np.minimum(np.arange(entries), np.arange(entries, 0, -1))
-            width = K["wd"] if axis == DELAY else K["wa"]
-            kernels.append(256 * width**4 // (width**2 + apart**2) ** 2)
+            kernels.append(256 * NEARNESS**4 // (NEARNESS**2 + apart**2) ** 2)
         return kernels
 
     def _with_paths(self, places: tuple[np.ndarray, ...], positions: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -105,20 +112,18 @@ class Updater:
         later = []
         for counts, nearness, entries in zip(places, self._nearness, positions.T // TABLE_UNIT, strict=True):
             added = nearness[np.arange(len(counts)) - entries[:, None]].sum(axis=0)  # a negative index wraps
-            later.append(counts * K["decay"] // (K["decay"] + 1) + added)
+            later.append(counts * PLACES_KEPT // 12 + added)
         return tuple(later)
 
     @cached_property
     def _fixed_tables(self) -> Tables:
         """The coder's, for a first path that is no stronger than the rest and has a delay and a phase to send."""
         tables = self.coder.tables
-        weights = np.concatenate([K["first"], np.cumprod(np.full(syntax.CLASSES - 4, 0.55)) * K["first"][-1]]) + 0.001
-        weights[0] = 0.1
+        falling = np.cumprod(np.full(syntax.CLASSES - len(FIRST_CLASSES), 0.55))
+        weights = np.concatenate([FIRST_CLASSES, FIRST_CLASSES[-1] * falling]) + 0.001
         classes = tables.classes.copy()
         classes[0] = cumulative(weights)
-        kinds = np.diff(tables.kinds)
-        kinds[..., 0] *= K["kind"]
-        return tables._replace(classes=classes, kinds=running_counts(kinds), relative=False, anchored=False)
+        return tables._replace(classes=classes, relative=False, anchored=False)
 
     def _tables(self, history: History) -> Tables:
         """With positions that are cheap where recent paths lay."""
@@ -146,23 +151,22 @@ _OWN_KINDS = [
 
 
 def _with_floor(counts: np.ndarray) -> np.ndarray:
-    return counts + 1 + counts.sum() // (K["floor"] * len(counts))
+    return counts + 1 + counts.sum() // (UNIFORM_PART * len(counts))
 
 
 def _predictions(history: History) -> np.ndarray:
-    return history.model + np.array(K["trends"], np.float32)[:, None, None] * history.trend
+    return history.model + TRENDS[:, None, None] * history.trend
 
 
 def _steps(history: History) -> Steps:
-    per_octave = K["per"]
-    coarsest = COARSEST_OCTAVE * per_octave
+    coarsest = COARSEST_OCTAVE * STEPS_PER_OCTAVE
     if history.step is None:
-        return Steps(0.0, per_octave, coarsest - FIRST_OCTAVES * per_octave, coarsest)
-    centre = min(max(history.step, FINEST_OCTAVE * per_octave), coarsest)
-    return Steps(0.0, per_octave, centre - K["reach"], centre + K["reach"] - 1)
+        return Steps(0.0, STEPS_PER_OCTAVE, coarsest - FIRST_OCTAVES * STEPS_PER_OCTAVE, coarsest)
+    centre = min(max(history.step, FINEST_OCTAVE * STEPS_PER_OCTAVE), coarsest)
+    return Steps(0.0, STEPS_PER_OCTAVE, centre - STEP_REACH, centre + STEP_REACH - 1)
 
 
 def _moved_to(history: History, model: np.ndarray) -> History:
     scale = 1 / max(np.linalg.norm(model), np.float32(1))
-    trend = np.float32(K["keep"]) * history.trend + np.float32(1 - K["keep"]) * (model - history.model)
+    trend = np.float32(TREND_KEPT) * history.trend + np.float32(1 - TREND_KEPT) * (model - history.model)
     return history._replace(model=model * scale, trend=trend * scale)
