@@ -37,7 +37,7 @@ class Breadth(NamedTuple):
 BREADTHS = (
     Breadth(1, 0, 0, Attempts(counts=1, polishes=0, ascents=1, tries=4, retries=0), effort_of(1)),
     Breadth(3, 0.3, 0, Attempts(counts=2, polishes=1, ascents=1, tries=5, retries=0), effort_of(1)),
-    Breadth(3, 0.35, 11, Attempts(counts=4, polishes=4, ascents=1, tries=6, retries=1), effort_of(2)),
+    Breadth(3, 0.35, 17, Attempts(counts=4, polishes=4, ascents=1, tries=6, retries=1), effort_of(2)),
     Breadth(3, 1, 40, Attempts(counts=4, polishes=6, ascents=2, tries=24, retries=2), effort_of(3)),
 )
 
@@ -72,7 +72,7 @@ class PrecoderCoder:
         beams = self.beams(precoders)
         turns = np.exp(-1j * self._phase_references(beams)[:, : breadth.starts, ..., None]).astype(np.complex64)
         vectors = as_vectors(beams[:, None] * turns)
-        tried = min(breadth.starts, max(1, breadth.search_paths * min(beams.shape[1] ** 2, 3) // limit))
+        tried = min(breadth.starts, max(1, breadth.search_paths * min(beams.shape[1], 2) // limit))
         if tried < breadth.starts:
             scores = self._pursue(vectors, max(2, round(breadth.scouted * limit)))[1]
             promise = scores[:, scores.shape[1] // 2 :].sum(axis=1).reshape(len(beams), breadth.starts)
