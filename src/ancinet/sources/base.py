@@ -14,7 +14,7 @@ from ancinet.csi.link import Link
 
 
 class Scenario(Protocol):
-    """A channel model with its settings."""
+    """A channel model with its settings. One whose users report several times also has `steps`."""
 
     @property
     def name(self) -> str: ...
@@ -104,6 +104,7 @@ class GeneratedSource(Source):
         self.stream = stream
         self.name = scenario.name
         self.link = scenario.link
+        self.steps = getattr(scenario, "steps", None) or 1
         self.users = users
 
     def read(self, start: int, stop: int) -> Csi:

@@ -39,6 +39,11 @@ class ScenarioOptions:
     carrier: Annotated[float | None, "In Hz (3GPP). [default: 2e9]"] = None
     bandwidth: Annotated[float | None, "In Hz (3GPP). [default: 9.36e6]"] = None
     spec_version: Annotated[str | None, "Of TR 38.901. [default: 16.1]"] = None
+    steps: Annotated[int | None, "Move each user, and draw this many reports of it."] = None
+    interval: Annotated[float | None, "Seconds between reports, with --steps. [default: 0.01, or 0.005 for 3GPP]"] = (
+        None
+    )
+    speed: Annotated[float | None, "In km/h, with --steps. [default: 3; for 3GPP, 3 indoors and 30 outdoors]"] = None
 
 
 @dataclass(frozen=True)

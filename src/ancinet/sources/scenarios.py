@@ -136,9 +136,12 @@ def generate(
 
     With `precoders` or a `rank`, the result is `count` users' precoders over 13 `subbands`: [sample, subband, port] at
     rank 1, and [sample, layer, subband, port] at ranks 2 to 4.
+
+    With `steps`, the result is a `Csi` of those samples' users, since a plain array has no time axis.
     """
     source = generated_source(scenario(name, **settings), count, seed, precoders_wanted(precoders, subbands, rank))
-    return source.read_all().array[: int(count)]
+    csi = source.read_all()
+    return csi if getattr(source.scenario, "steps", None) else csi.array[: int(count)]
 
 
 @takes(ScenarioOptions, others=True)

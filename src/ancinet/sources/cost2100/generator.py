@@ -10,16 +10,21 @@ import numpy as np
 from ancinet.core.arrays import MAX_ENTRIES, Channels, Shape
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.streams import Stream
+from ancinet.core.threads import spans, thread_map
 from ancinet.csi.data import Csi
 from ancinet.csi.link import MAX_REPORT_ENTRIES, Band, Link, Panel
 from ancinet.sources.cost2100.scenarios import ENVIRONMENTS, Environment
+from ancinet.sources.motion import KM_PER_HOUR, Motion
 
 # In cell radii. Clusters lie in the cell, so beyond this they arrive before the direct path, with ever more power.
 FARTHEST_RADII = 4
+DEFAULT_INTERVAL = 10e-3  # seconds
+DEFAULT_SPEED = 3.0  # km/h
+STEPS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Cost2100:
+class Cost2100(Motion):
     """A scenario and the array that observes it. `spacing` is in wavelengths and `bs_position` in metres."""
 
     name: str
@@ -40,6 +45,7 @@ class Cost2100:
             raise AncinetError(f"a band has up to {MAX_REPORT_ENTRIES:,} subcarriers, got {self.num_subcarriers}")
         if self.bs_position is not None:
             self._check_position(self.bs_position)
+        self.check_motion(self.num_antennas * self.delay_rows)
 
     def _check_position(self, position: tuple[float, float]) -> None:
         with blame("the base station's position must be two numbers: x,y in metres"):
@@ -58,7 +64,8 @@ class Cost2100:
         # A line is what undeclared ports stand for, and a codebook may still take them as its own panel.
         panel = Panel(self.num_antennas, spacing=self.spacing, is_declared=False)
         spacing_hz = self.environment.bandwidth / self.delay_rows
-        return Link(panel, Band(self.delay_rows, (), spacing_hz, self.environment.carrier, self.num_subcarriers))
+        band = Band(self.delay_rows, (), spacing_hz, self.environment.carrier, self.num_subcarriers)
+        return Link(panel, band, interval_s=self.interval_or(DEFAULT_INTERVAL))
 
     @cached_property
     def environment(self) -> Environment:
@@ -68,6 +75,27 @@ class Cost2100:
 
     def draw(self, stream: Stream, start: int, stop: int) -> Csi:
         """Users `start` to `stop` of `stream`."""
+        if self.steps is None:
+            return self._draw_still(stream, start, stop)
+        return self._draw_moving(stream, start, stop)
+
+    def _draw_moving(self, stream: Stream, start: int, stop: int) -> Csi:
+        from ancinet.sources.cost2100 import tracks  # loads Numba
+
+        speed = DEFAULT_SPEED if self.speed is None else self.speed
+        distances = speed * KM_PER_HOUR * self.times(DEFAULT_INTERVAL)
+        images = np.empty((stop - start, len(distances), *self.shape), np.complex64)
+
+        def follow(user: int) -> None:
+            track = tracks.draw_track(stream.generator(user), self.environment, distances[-1])
+            for span in spans(len(distances), STEPS_AT_ONCE):
+                paths, ends = tracks.paths_along(track, self.environment, distances[span])
+                images[user - start, span] = self._observe_links(paths, ends)
+
+        thread_map(follow, range(start, stop))
+        return Csi.of_images(images, self.link, len(distances))
+
+    def _draw_still(self, stream: Stream, start: int, stop: int) -> Csi:
         from ancinet.sources.cost2100 import links  # loads Numba
 
         mixing = links.spread_mixing(self.environment)
@@ -81,11 +109,14 @@ class Cost2100:
                 ends.append(np.empty(count, np.int64))
                 links.draw_links(generator, record, mixing, room, ends[-1])
                 blocks.append(room[: ends[-1][-1]].copy())
-            azimuths, delays, real, imaginary = np.concatenate(blocks).T
             firsts = np.cumsum([0, *map(len, blocks[:-1])])
-            return self.observe(azimuths, delays, real + 1j * imaginary, (np.array(ends) + firsts[:, None]).ravel())
+            return self._observe_links(np.concatenate(blocks), (np.array(ends) + firsts[:, None]).ravel())
 
         return Csi.of_images(stream.draw_together(draw_blocks, start, stop), self.link)
+
+    def _observe_links(self, paths: np.ndarray, ends: np.ndarray) -> Channels:
+        azimuths, delays, real, imaginary = paths.T
+        return self.observe(azimuths, delays, real + 1j * imaginary, ends)
 
     def observe(self, azimuths: np.ndarray, delays: np.ndarray, gains: np.ndarray, ends: np.ndarray) -> Channels:
         """The channels of paths given in radians and seconds. Link i's paths stop before `ends[i]`."""

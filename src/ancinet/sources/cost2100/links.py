@@ -68,7 +68,7 @@ def _in_disc(rng: np.random.Generator, radius: float) -> complex:
 
 
 @inner
-def _draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray, spreads: np.ndarray) -> None:
+def draw_spreads(rng: np.random.Generator, env: Environment, mixing: np.ndarray, spreads: np.ndarray) -> None:
     for index in range(SPREADS):
         spreads[index] = rng.standard_normal()
     for index in range(SPREADS - 1, -1, -1):  # in place, since the mixing is lower triangular
@@ -89,11 +89,18 @@ def _owner(clusters: FarClusters, count: int, pick: float) -> int:
     return cluster
 
 
+@inlined
+def region_amplitude(env: Environment, distance: float) -> float:
+    """Of a cluster, for a user within its visibility region and `distance` metres from the centre."""
+    core = env.region_radius - env.region_transition
+    sharpness = 2 * math.sqrt(2 * env.carrier / (LIGHT_SPEED * env.region_transition))
+    return 0.5 - math.atan(sharpness * (distance - core)) / math.pi
+
+
 @inner
 def _look_for_clusters(rng: np.random.Generator, env: Environment, user: complex, clusters: FarClusters) -> int:
     """Draw the visibility regions that hold the user, fill `clusters` with their owners, and return how many."""
     core = env.region_radius - env.region_transition
-    sharpness = 2 * math.sqrt(2 * env.carrier / (LIGHT_SPEED * env.region_transition))
     log_miss = math.log1p(-((env.region_radius / env.cell_radius) ** 2))
     far_clusters = max(1, _poisson(rng, env.far_clusters)) if env.far_clusters_vary else env.far_clusters
     regions = round(far_clusters * (env.cell_radius / core) ** 2)
@@ -117,7 +124,7 @@ def _look_for_clusters(rng: np.random.Generator, env: Environment, user: complex
         clusters.seen[cluster] += 1
         if rng.random() * clusters.seen[cluster] < 1:  # each region seen is as likely to be the anchor
             clusters.anchors[cluster] = user + offset
-        amplitude = 0.5 - math.atan(sharpness * (abs(offset) - core)) / math.pi
+        amplitude = region_amplitude(env, abs(offset))
         clusters.amplitudes[cluster] = max(clusters.amplitudes[cluster], amplitude)
     return count
 
@@ -145,7 +152,7 @@ def _place(side: Side, depth: float, width: float, height: float) -> tuple[compl
 
 
 @inner
-def _power(paths: np.ndarray) -> float:
+def total_power(paths: np.ndarray) -> float:
     total = 0.0
     for index in range(len(paths)):
         total += paths[index, REAL] ** 2 + paths[index, IMAGINARY] ** 2
@@ -153,7 +160,7 @@ def _power(paths: np.ndarray) -> float:
 
 
 @inner
-def _amplify(paths: np.ndarray, amplitude: float) -> None:
+def amplify(paths: np.ndarray, amplitude: float) -> None:
     for index in range(len(paths)):
         paths[index, REAL] *= amplitude
         paths[index, IMAGINARY] *= amplitude
@@ -161,24 +168,44 @@ def _amplify(paths: np.ndarray, amplitude: float) -> None:
 
 @inner
 def _scatter(
-    rng: np.random.Generator, departure: Side, arrival: Side, link_delay: float, power: float, paths: np.ndarray
+    rng: np.random.Generator,
+    departure: Side,
+    arrival: Side,
+    link_delay: float,
+    power: float,
+    paths: np.ndarray,
+    bounces: np.ndarray,
 ) -> None:
-    """Fill `paths` with the scatterers of one cluster. Its radii are three standard deviations."""
+    """Fill `paths` with the scatterers of one cluster. Its radii are three standard deviations.
+
+    `bounces` [path, (x, y, z)] gets each path's last scatterer, as the user sees it.
+    """
     for index in range(len(paths)):
         depth = rng.standard_normal() / 3
         width = rng.standard_normal() / 3
         height = rng.standard_normal() / 3
         scatterer, outward = _place(departure, depth, width, height)
-        _, inward = _place(arrival, depth, width, height)
+        bounce, inward = _place(arrival, depth, width, height)
+        bounces[index, 0] = bounce.real
+        bounces[index, 1] = bounce.imag
+        bounces[index, 2] = height * arrival.height
         paths[index, AZIMUTH] = math.atan2(scatterer.imag, scatterer.real)
         paths[index, DELAY] = (outward + inward) / LIGHT_SPEED + link_delay
         paths[index, REAL] = rng.standard_normal()
         paths[index, IMAGINARY] = rng.standard_normal()
-    _amplify(paths, math.sqrt(power / _power(paths)))
+    amplify(paths, math.sqrt(power / total_power(paths)))
+
+
+@inlined
+def decay(env: Environment, centre_delay: float, user: complex) -> float:
+    """The share of its power that a far cluster keeps, from the delay through its centres."""
+    station = complex(env.base_station[0], env.base_station[1])
+    excess_delay = min(centre_delay, env.decay_cutoff) - abs(user - station) / LIGHT_SPEED
+    return math.exp(-env.decay_rate * excess_delay)
 
 
 @inner
-def _far_cluster(
+def far_cluster(
     rng: np.random.Generator,
     env: Environment,
     user: complex,
@@ -186,8 +213,12 @@ def _far_cluster(
     amplitude: float,
     spreads: np.ndarray,
     paths: np.ndarray,
-) -> None:
-    """Fill `paths` with a single-bounce cluster, or a twin cluster whose second half lies near `anchor`."""
+    bounces: np.ndarray,
+) -> tuple[complex, float]:
+    """Fill `paths` with a single-bounce cluster, or a twin cluster whose second half lies near `anchor`.
+
+    Return its last centre as the user sees it, and the delay through its centres.
+    """
     station = complex(env.base_station[0], env.base_station[1])
     bearing = cmath.phase(anchor - station) + CLUSTER_BEARING
     distance = env.cell_radius * rng.random()
@@ -207,38 +238,59 @@ def _far_cluster(
         least_delay, mean_excess = env.link_delay
         link_delay = least_delay - mean_excess * math.log1p(-rng.random())
     centre_delay = (distance + abs(arrival.centre)) / LIGHT_SPEED + link_delay
-    excess_delay = min(centre_delay, env.decay_cutoff) - abs(user - station) / LIGHT_SPEED
-    power = amplitude**2 * spreads[SHADOWING] * math.exp(-env.decay_rate * excess_delay)
-    _scatter(rng, departure, arrival, link_delay, power, paths)
+    power = amplitude**2 * spreads[SHADOWING] * decay(env, centre_delay, user)
+    _scatter(rng, departure, arrival, link_delay, power, paths, bounces)
+    return arrival.centre, centre_delay
 
 
 @inlined
-def _local_cluster(
-    rng: np.random.Generator, centre: complex, station: complex, user: complex, spreads: np.ndarray, paths: np.ndarray
+def local_cluster(
+    rng: np.random.Generator,
+    centre: complex,
+    station: complex,
+    user: complex,
+    spreads: np.ndarray,
+    paths: np.ndarray,
+    bounces: np.ndarray,
 ) -> None:
     """Fill `paths` with a flat cluster around `centre`."""
     radius = spreads[DELAY_SPREAD] * LIGHT_SPEED / 2
     departure = Side(centre - station, 1 + 0j, radius, radius, radius / 20)
     arrival = Side(centre - user, 1 + 0j, radius, radius, radius / 20)
-    _scatter(rng, departure, arrival, 0.0, spreads[SHADOWING], paths)
+    _scatter(rng, departure, arrival, 0.0, spreads[SHADOWING], paths, bounces)
 
 
 @inlined
-def _has_line_of_sight(rng: np.random.Generator, env: Environment, station: complex, user: complex) -> bool:
-    centre = station + (env.sight_cutoff - env.sight_radius) * complex(rng.random(), rng.random())
+def draw_sight_centre(rng: np.random.Generator, env: Environment, station: complex) -> complex:
+    """The centre of the line of sight's visibility region."""
+    return station + (env.sight_cutoff - env.sight_radius) * complex(rng.random(), rng.random())
+
+
+@inlined
+def is_in_sight(env: Environment, centre: complex, station: complex, user: complex) -> bool:
     return abs(user - station) <= env.sight_cutoff and abs(user - centre) <= env.sight_radius
 
 
 @inlined
-def _line_of_sight(
-    rng: np.random.Generator, env: Environment, to_user: complex, scattered_power: float, path: np.ndarray
-) -> None:
+def draw_sight_factor(rng: np.random.Generator, env: Environment) -> float:
+    """The line of sight's power over that of all other paths."""
     mean_db, deviation_db = env.sight_factor_db
     factor_db = mean_db + deviation_db * rng.standard_normal()
+    return 10 ** (factor_db / 10)
+
+
+@inlined
+def line_of_sight(to_user: complex, power: float, path: np.ndarray) -> None:
     path[AZIMUTH] = cmath.phase(to_user)
     path[DELAY] = abs(to_user) / LIGHT_SPEED
-    path[REAL] = math.sqrt(scattered_power * 10 ** (factor_db / 10))
+    path[REAL] = math.sqrt(power)
     path[IMAGINARY] = 0.0
+
+
+@inlined
+def free_space(env: Environment, to_user: complex) -> float:
+    """The amplitude that the free-space loss leaves."""
+    return LIGHT_SPEED / (env.carrier * 4 * math.pi * abs(to_user))
 
 
 @kernel
@@ -248,30 +300,30 @@ def draw_links(
     """Fill `paths` [path, (radians, seconds, real, imaginary)] with links, and `ends` [link] with where each ends."""
     station = complex(env.base_station[0], env.base_station[1])
     spreads = np.empty(SPREADS)
+    bounces = np.empty((env.scatterers, 3))  # only a moving user needs them
     clusters = FarClusters(
         anchors=np.empty(MAX_REGIONS, np.complex128),
         amplitudes=np.empty(MAX_REGIONS),
         regions=np.empty(MAX_REGIONS),
         seen=np.empty(MAX_REGIONS),
     )
-    local_clusters = 2 if env.local_cluster_at_base_station else 1
     end = 0
     for link in range(len(ends)):
         start = end
         user = env.user_range * complex(2 * rng.random() - 1, 2 * rng.random() - 1)
         for cluster in range(_visible_clusters(rng, env, user, clusters)):
-            _draw_spreads(rng, env, mixing, spreads)
+            draw_spreads(rng, env, mixing, spreads)
             scatterers = paths[end : end + env.scatterers]
-            _far_cluster(rng, env, user, clusters.anchors[cluster], clusters.amplitudes[cluster], spreads, scatterers)
+            anchor = clusters.anchors[cluster]
+            far_cluster(rng, env, user, anchor, clusters.amplitudes[cluster], spreads, scatterers, bounces)
             end += env.scatterers
-        for local in range(local_clusters):
-            _draw_spreads(rng, env, mixing, spreads)
+        for local in range(env.local_clusters):
+            draw_spreads(rng, env, mixing, spreads)
             centre = user if local == 0 else station
-            _local_cluster(rng, centre, station, user, spreads, paths[end : end + env.scatterers])
+            local_cluster(rng, centre, station, user, spreads, paths[end : end + env.scatterers], bounces)
             end += env.scatterers
-        if _has_line_of_sight(rng, env, station, user):
-            _line_of_sight(rng, env, user - station, _power(paths[start:end]), paths[end])
+        if is_in_sight(env, draw_sight_centre(rng, env, station), station, user):
+            line_of_sight(user - station, total_power(paths[start:end]) * draw_sight_factor(rng, env), paths[end])
             end += 1
-        free_space = LIGHT_SPEED / (env.carrier * 4 * math.pi * abs(user - station))
-        _amplify(paths[start:end], free_space)
+        amplify(paths[start:end], free_space(env, user - station))
         ends[link] = end

@@ -28,7 +28,7 @@ class Environment(NamedTuple):
     extra_regions: float  # mean visibility regions of a cluster beyond its first
     single_bounce: float
     scatterers: int
-    local_cluster_at_base_station: bool
+    local_clusters: int  # the first is around the user, and a second around the base station
     decay_rate: float
     decay_cutoff: float
     # Shadowing, then the spreads of delay, departure azimuth and elevation, arrival azimuth and elevation.
@@ -59,7 +59,7 @@ INDOOR = Environment(
     extra_regions=4.0,
     single_bounce=0.0,
     scatterers=3,
-    local_cluster_at_base_station=True,
+    local_clusters=2,
     decay_rate=16e6,
     decay_cutoff=inf,
     spreads=(
@@ -87,7 +87,7 @@ OUTDOOR = Environment(
     extra_regions=0.0,
     single_bounce=0.1,
     scatterers=27,
-    local_cluster_at_base_station=False,
+    local_clusters=1,
     decay_rate=12.1e6 * PER_DB,
     decay_cutoff=2.4e-6,
     spreads=(
