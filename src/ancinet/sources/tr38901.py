@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ancinet.core.arrays import MAX_ENTRIES, Channels
+from ancinet.core.blas import OneBlasThread
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.recent import RecentArrays
 from ancinet.core.streams import Stream
@@ -34,6 +35,7 @@ DEFAULT_INTERVAL = 5e-3  # seconds
 FASTEST_WALK = 5.0  # nobody indoors goes faster
 
 _sionna_in_use = threading.Lock()  # its random state is global
+_one_blas_thread = OneBlasThread()  # more would change the rounding, and the products are too small to gain
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Tr38901(Motion):
             rays, velocity = _moving_users(self, stream, block)[place]
             shifts = (rays.arrivals * velocity.conjugate()).real * self.carrier / LIGHT_SPEED
             rows = dft(_path_responses(self, rays.delays), 0, inverse=True)[: self.delay_rows].astype(np.complex64)
-            sum_rays(dft(rays.gains, -1), shifts, rays.paths, rows, times, images[user - start])
+            with _one_blas_thread:
+                sum_rays(dft(rays.gains, -1), shifts, rays.paths, rows, times, images[user - start])
         return Csi.of_images(images, self.link, len(times))
 
     def _draw_still(self, stream: Stream, start: int, stop: int) -> Csi:
