@@ -9,6 +9,7 @@ nav:
   - Comparing methods: comparing.md
   - The path codec: paths.md
   - Precoders and eType II: precoders.md
+  - Prediction: prediction.md
   - Deployment: deployment.md
   - Results: results.md
   - On a GPU: gpu.md

@@ -5,7 +5,7 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "ancinet"
 
-BELOW_CODECS = {"core", "csi", "sources", "bitstream", "multipath", "networks", "backends", "pretrained"}
+BELOW_CODECS = {"core", "csi", "sources", "bitstream", "multipath", "prediction", "networks", "backends", "pretrained"}
 ABOVE_CODECS = {*BELOW_CODECS, "codecs"}
 MAY_IMPORT = {
     "core": set(),
@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "sources": {"core", "csi"},
     "bitstream": {"core", "csi"},
     "multipath": {"core", "csi", "bitstream"},
+    "prediction": {"core", "csi", "multipath", "sources"},
     "backends": {"core", "networks"},
     "networks": {"core"},
     "codecs": BELOW_CODECS,

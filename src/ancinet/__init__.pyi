@@ -19,6 +19,7 @@ from .csi.noise import add_noise as add_noise
 from .csi.precoders import precoders as precoders
 from .deployment.export import export as export
 from .evaluation.sweep import evaluate as evaluate
+from .prediction.api import predict as predict
 from .sources.files.reader import read_channels as read_channels
 from .sources.files.reader import read_csi as read_csi
 from .sources.scenarios import generate as generate

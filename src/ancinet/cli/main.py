@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ancinet.cli import coding, data, scoring, train
+from ancinet.cli import coding, data, predict, scoring, train
 from ancinet.cli.display import spell_missing_symbols
 from ancinet.core.errors import AncinetError
 
@@ -69,6 +69,7 @@ def _top(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(scoring.demo, data.generate, data.corrupt, data.convert, data.inspect, train.train, scoring.evaluate),
+    predict.predict,
     *(coding.denoise, coding.encode, coding.decode, coding.export, scoring.reproduce, coding.models),
 )
 for _command in _COMMANDS:

@@ -42,14 +42,14 @@ class Predictor:
 
     def ahead_of(self, past: Csi, aheads: Sequence[int]) -> Csi:
         """From `past` [user, time, ...] with the newest last, the channel at each of `aheads` reports after that."""
-        return self._predict(past, [past.steps - 1], aheads)
+        return self.at_times(past, range(past.steps - 1, past.steps), aheads)
 
     def along(self, csi: Csi, ahead: int) -> Csi:
         """At each time t of `csi` [user, time, ...], the channel at t + `ahead` from the estimates up to t."""
-        return self._predict(csi, range(csi.steps), [ahead])
+        return self.at_times(csi, range(csi.steps), [ahead])
 
-    def _predict(self, csi: Csi, times: Sequence[int], aheads: Sequence[int]) -> Csi:
-        """[user, time × ahead, ...], for consecutive `times`."""
+    def at_times(self, csi: Csi, times: range, aheads: Sequence[int]) -> Csi:
+        """What `ahead_of` gives at each of `times`, one after another: [user, time × ahead, ...]."""
         check_channels(csi.link)
         aheads = [check_ahead(ahead) for ahead in aheads]
         if not aheads:
@@ -64,7 +64,7 @@ class Predictor:
         thread_map(predict_user, range(len(csi)))
         return Csi.of_values(result, link, len(times) * len(aheads))
 
-    def _follow(self, user: Csi, times: Sequence[int], aheads: Sequence[int]) -> Iterator[Channels]:
+    def _follow(self, user: Csi, times: range, aheads: Sequence[int]) -> Iterator[Channels]:
         """One user's predictions [ahead, rx, frequency, port] at each of `times`."""
         estimates: deque[Channels] = deque(maxlen=self.depth)
         cells: deque[Cells] = deque(maxlen=self.depth)
