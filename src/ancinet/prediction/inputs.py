@@ -51,7 +51,9 @@ class KnownNoiseSource(DerivedSource):
         return with_known_noise(self.inner.read(start, stop), self.noise_power, self.cnr_db)
 
 
-def open_scenario(name: str, options: ReadOptions, drawn: Drawn, cnr_db: float | None, seed: int) -> tuple[Source, Source]:
+def open_scenario(
+    name: str, options: ReadOptions, drawn: Drawn, cnr_db: float | None, seed: int
+) -> tuple[Source, Source]:
     """Noisy estimates of moving users, and their clean channels."""
     steps = STEPS if drawn.steps is None else drawn.steps
     users = USERS if drawn.samples is None else drawn.samples

@@ -7,58 +7,66 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ancinet.core.jit import kernel
 from ancinet.prediction import toeplitz
 
-GREATEST_GAIN = 1e3  # in one update; more is a rounding error
-LEAST_POWER = 1e-12  # keeps clear of denormal numbers, which are slow
-EXP = 1.0
+GREATEST_RATIO = np.float32(100)  # in one update
+LEAST_POWER = np.float32(1e-12)  # keeps clear of denormal numbers, which are slow
 
 
-class Spectra:
-    """The `powers` at each of `shifts`, in cycles a report, of series that also hold white `noise` [block, lane]."""
+class Grid:
+    """Doppler `shifts`, in cycles a report, for series of `steps` reports that are continued to each of `aheads`."""
 
-    def __init__(self, shifts: np.ndarray, powers: np.ndarray, noise: np.ndarray) -> None:
-        self.shifts = shifts
-        self.powers = powers.astype(np.float32)
-        self.noise = noise.astype(np.float32)
+    def __init__(self, shifts: np.ndarray, steps: int, aheads: Sequence[int]) -> None:
+        self._to_lags = _waves(shifts, np.arange(steps))
+        self._from_lags = self._to_lags.T.copy()
+        self._from_lags[:, 2:] *= 2  # each lag but the first stands for its negative too
+        self._to_future_lags = [_waves(shifts, ahead + np.arange(steps)[::-1]) for ahead in aheads]
 
-    def learn(self, series: np.ndarray, updates: int) -> None:
-        """Scale each power by the energy that the whitened series have at its shift, over what they should have."""
-        blocks, looks, steps, _, lanes = series.shape
-        waves = self._waves(np.arange(steps))
-        from_lags = waves.T.copy()
-        from_lags[:, 2:] *= 2  # each lag stands for its negative too
-        for _ in range(updates):
-            whitened, inverse_sums = self._solve(waves, series)
-            found = from_lags @ toeplitz.autocorrelations(whitened).reshape(blocks, -1, lanes)
-            expected = (looks * from_lags) @ inverse_sums.reshape(blocks, -1, lanes)
-            found /= np.maximum(expected, LEAST_POWER, out=expected)
-            self.powers *= found.clip(1 / GREATEST_GAIN, GREATEST_GAIN, out=found) ** EXP
-            np.maximum(self.powers, LEAST_POWER, out=self.powers)
+    def update(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray) -> None:
+        """Scale each power by the energy that the whitened series have at its shift, over what they should have.
 
-    def filter(self, series: np.ndarray, aheads: Sequence[int], kept_noise: np.ndarray) -> np.ndarray:
-        """The expected values at each of `aheads`, complex [ahead, block × lane, look].
+        `noise` [block, lane] is the power of what is white in the series.
+        """
+        blocks, looks, _, _, lanes = series.shape
+        whitened, inverse_sums = self._solve(spectra, noise, series)
+        found = self._from_lags @ toeplitz.autocorrelations(whitened).reshape(blocks, -1, lanes)
+        expected = self._from_lags @ inverse_sums.reshape(blocks, -1, lanes)
+        _scale_powers(spectra.ravel(), found.ravel(), expected.ravel(), np.float32(looks))
 
-        `kept_noise` [block, lane] is the part of `noise` that is really signal, and is held as it last was.
+    def filter(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray, held: float) -> np.ndarray:
+        """The expected values of the series, complex [ahead, block × lane, look].
+
+        `held` is the part of `noise` that is really signal. It stays as it was in the newest report.
         """
         blocks, looks, steps, _, lanes = series.shape
-        whitened, _ = self._solve(self._waves(np.arange(steps)), series)
-        results = np.empty((len(aheads), blocks, lanes, looks), np.complex64)
-        for result, ahead in zip(results, aheads, strict=True):
-            lags = (self._waves(ahead + np.arange(steps)[::-1]) @ self.powers).reshape(blocks, steps, 2, lanes)
-            lags[:, -1, 0] += kept_noise
+        whitened, _ = self._solve(spectra, noise, series)
+        results = np.empty((len(self._to_future_lags), blocks, lanes, looks), np.complex64)
+        for result, to_lags in zip(results, self._to_future_lags, strict=True):
+            lags = (to_lags @ spectra).reshape(blocks, steps, 2, lanes)
+            lags[:, -1, 0] += held
             sums = toeplitz.inner_products(lags, whitened)
             result.real = sums[:, :, 0].swapaxes(1, 2)
             result.imag = sums[:, :, 1].swapaxes(1, 2)
-        return results.reshape(len(aheads), -1, looks)
+        return results.reshape(len(results), -1, looks)
 
-    def _waves(self, lags: np.ndarray) -> np.ndarray:
-        """[lag × part, shift]: times a spectrum, it gives the correlations at those lags."""
-        phases = 2 * np.pi * lags[:, None] * self.shifts
-        return np.stack([np.cos(phases), np.sin(phases)], axis=1).reshape(-1, len(self.shifts)).astype(np.float32)
-
-    def _solve(self, waves: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _solve(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         blocks, _, steps, _, lanes = series.shape
-        lags = (waves @ self.powers).reshape(blocks, steps, 2, lanes)
-        lags[:, 0, 0] += self.noise
+        lags = (self._to_lags @ spectra).reshape(blocks, steps, 2, lanes)
+        lags[:, 0, 0] += noise
         return toeplitz.solve(lags, series)
+
+
+def _waves(shifts: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """[lag × part, shift]: times a spectrum, it gives the correlations at those lags."""
+    phases = 2 * np.pi * lags[:, None] * shifts
+    return np.stack([np.cos(phases), np.sin(phases)], axis=1).reshape(-1, len(shifts)).astype(np.float32)
+
+
+@kernel
+def _scale_powers(powers: np.ndarray, found: np.ndarray, expected: np.ndarray, looks: np.float32) -> None:
+    for index in range(len(powers)):
+        ratio = found[index] / max(looks * expected[index], LEAST_POWER)
+        ratio = min(max(ratio, np.float32(1) / GREATEST_RATIO), GREATEST_RATIO)
+        # Half as long a step again saves an update.
+        powers[index] = max(powers[index] * ratio * np.sqrt(ratio), LEAST_POWER)
