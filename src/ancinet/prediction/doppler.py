@@ -14,12 +14,12 @@ from ancinet.prediction.spectra import Grid
 from ancinet.prediction.toeplitz import LANES, put_in_lanes
 
 SHIFTS = 48  # on the grid of Doppler shifts
-USER_UPDATES = 5
+USER_UPDATES = 80  # divided by the number of estimates, since a spectrum sharpens more slowly from few
 FLATTENING = 0.7  # an exponent on the user's spectrum, since what is weak in all cells together may rule in one
 LEAST_SHARE = 1e-4  # of the strongest shift's power, below which a shift is left out
 UPDATE_LEVELS = (1.5, 4, 15)  # a cell gets an update for each of these times the noise's power that it passes
 DEVIATIONS = 3.0  # by which a cell's power must pass that of noise
-LOADING = 1e-4  # of a cell's power, added to its noise so that single precision can invert its covariance
+LEAST_NOISE = 1e-4  # of the user's power, so that the covariance of a clean channel has an inverse
 CELLS_AT_ONCE = 3 * LANES  # so that they stay in the cache
 
 
@@ -41,11 +41,10 @@ def doppler(history: History, cells: Sequence[Cells], aheads: Sequence[int], lin
         series = _in_lanes(cells, padded, 1 / sizes)
         noise_shares = (noise / powers[padded]).astype(np.float32).reshape(-1, LANES)
         spectra = shares[:, None] * (1 - noise_shares[:, None])
-        loaded = noise_shares + LOADING
         for level in UPDATE_LEVELS:
             if powers[some[0]] > level * noise:
-                grid.update(spectra, loaded, series)
-        filtered = grid.filter(spectra, loaded, series, LOADING) * sizes[:, None].astype(np.float32)
+                grid.update(spectra, noise_shares, series)
+        filtered = grid.filter(spectra, noise_shares, series) * sizes[:, None].astype(np.float32)
         predicted[:, some] = filtered[:, : len(some)]
     return np.stack([to_report(each, link) for each in predicted])
 
@@ -66,9 +65,9 @@ def _user_spectrum(history: History) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1), np.ones(1, np.float32)
     shifts = np.fft.fftfreq(SHIFTS)
     waves = np.exp(2j * np.pi * np.arange(steps)[:, None] * shifts)
-    noise = (history.noise.power + LOADING) * np.eye(steps)
+    noise = (history.noise.power + LEAST_NOISE) * np.eye(steps)
     powers = np.full(SHIFTS, 1 / SHIFTS)
-    for _ in range(USER_UPDATES):
+    for _ in range(USER_UPDATES // steps):
         whitened = np.linalg.inv(waves * powers @ waves.conj().T + noise) @ waves
         found = np.vecdot(whitened, history.covariance @ whitened, axis=0).real
         expected = np.vecdot(waves, whitened, axis=0).real

@@ -12,10 +12,13 @@ from ancinet.core.arrays import Channels, energies
 DELAY_GROUPS = 8  # of neighbouring rows, among which the floor is looked for
 FEWEST_IN_GROUP = 64  # entries
 LONGEST_RUN = 8  # reports, over which the floor is looked for
-SAMPLES_A_REPORT = 8  # that a covariance needs for each report that it spans
+SAMPLES_A_REPORT = 4  # that a covariance needs for each report that it spans
 TAPERED_ROWS = 16  # fewer rows are not worth a taper
 TAPERED_SHARE = 0.6  # a taper makes neighbouring rows alike, so they count for less
-FLOOR_SHARE = 0.2  # of all levels, that must lie on a floor for it to be noise
+FLOOR_WIDTH = 1.5  # levels a group, on average, that must lie on a floor. Any channel has a lowest one
+CONTRAST = 2.0  # by which the channel must stand out of a floor
+SPREAD_MARGIN = 1.2  # since overlapping runs of reports are not independent
+WIDEST_SPREAD = 0.45  # beyond it, there are too few entries to tell a floor from a slope
 FLOOR_MARGIN = 1.1  # by which levels on one floor may differ, beyond chance
 
 
@@ -86,16 +89,21 @@ def _floor(values: Channels) -> Noise:
 
     in_group = entries / groups * (TAPERED_SHARE if rows >= TAPERED_ROWS else 1)
     affordable = int(in_group * (steps + 1) / (SAMPLES_A_REPORT + in_group))
-    length = max(1, min(steps, LONGEST_RUN, affordable))
-    levels = np.sort(np.linalg.eigvalsh(over_runs(covariances, length)), axis=None).clip(0)
+    length = min(steps, LONGEST_RUN, max(2, affordable))
+    levels = np.linalg.eigvalsh(over_runs(covariances, length)).clip(0)  # [group, eigenvalue]
 
     # The eigenvalues of white noise spread between (1 ± spread)², by Marchenko and Pastur's law.
-    spread = min(1.2 * math.sqrt(length / (in_group * (steps - length + 1))), 0.5)
-    ceiling = FLOOR_MARGIN * levels[0] * ((1 + spread) / (1 - spread)) ** 2
-    floor = levels[levels <= ceiling]
-    is_wide = len(floor) >= max(2, FLOOR_SHARE * len(levels))
-    stands_out = len(floor) < len(levels)
-    return Noise(float(np.median(floor)), is_wide and stands_out)
+    spread = SPREAD_MARGIN * math.sqrt(length / (in_group * (steps - length + 1)))
+    if spread > WIDEST_SPREAD:
+        return Noise(float(levels.min()), False)
+    ceiling = FLOOR_MARGIN * levels.min() * ((1 + spread) / (1 - spread)) ** 2
+    is_floor = levels <= ceiling
+    has_empty_delays = is_floor.all(axis=1).any()
+    has_empty_shifts = is_floor.sum() >= FLOOR_WIDTH * groups
+    stands_out = levels.max() > CONTRAST * ceiling
+    if stands_out and (has_empty_delays or has_empty_shifts):
+        return Noise(float(np.median(levels[is_floor])), True)
+    return Noise(float(levels.min()), False)
 
 
 def _over_delay(values: Channels) -> Channels:

@@ -10,7 +10,8 @@ import numpy as np
 from ancinet.core.jit import kernel
 from ancinet.prediction import toeplitz
 
-GREATEST_RATIO = np.float32(100)  # in one update
+GREATEST_RATIO = np.float32(30)  # in one update
+LOADING = 5e-4  # of a spectrum's power, added as noise so that single precision can invert its covariance
 LEAST_POWER = np.float32(1e-12)  # keeps clear of denormal numbers, which are slow
 
 
@@ -21,7 +22,9 @@ class Grid:
         self._to_lags = _waves(shifts, np.arange(steps))
         self._from_lags = self._to_lags.T.copy()
         self._from_lags[:, 2:] *= 2  # each lag but the first stands for its negative too
-        self._to_future_lags = [_waves(shifts, ahead + np.arange(steps)[::-1]) for ahead in aheads]
+        self._to_lags[0] *= 1 + LOADING
+        ages = np.arange(steps)[::-1]
+        self._to_changes = [_waves(shifts, ages + ahead) - _waves(shifts, ages) for ahead in aheads]
 
     def update(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray) -> None:
         """Scale each power by the energy that the whitened series have at its shift, over what they should have.
@@ -34,18 +37,18 @@ class Grid:
         expected = self._from_lags @ inverse_sums.reshape(blocks, -1, lanes)
         _scale_powers(spectra.ravel(), found.ravel(), expected.ravel(), np.float32(looks))
 
-    def filter(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray, held: float) -> np.ndarray:
+    def filter(self, spectra: np.ndarray, noise: np.ndarray, series: np.ndarray) -> np.ndarray:
         """The expected values of the series, complex [ahead, block × lane, look].
 
-        `held` is the part of `noise` that is really signal. It stays as it was in the newest report.
+        Each is the newest value, less its noise, plus its change. So what the spectrum leaves out is held, not lost.
         """
         blocks, looks, steps, _, lanes = series.shape
         whitened, _ = self._solve(spectra, noise, series)
-        results = np.empty((len(self._to_future_lags), blocks, lanes, looks), np.complex64)
-        for result, to_lags in zip(results, self._to_future_lags, strict=True):
-            lags = (to_lags @ spectra).reshape(blocks, steps, 2, lanes)
-            lags[:, -1, 0] += held
-            sums = toeplitz.inner_products(lags, whitened)
+        results = np.empty((len(self._to_changes), blocks, lanes, looks), np.complex64)
+        for result, to_change in zip(results, self._to_changes, strict=True):
+            weights = (to_change @ spectra).reshape(blocks, steps, 2, lanes)
+            weights[:, -1, 0] -= noise
+            sums = series[:, :, -1] + toeplitz.inner_products(weights, whitened)
             result.real = sums[:, :, 0].swapaxes(1, 2)
             result.imag = sums[:, :, 1].swapaxes(1, 2)
         return results.reshape(len(results), -1, looks)
