@@ -39,7 +39,7 @@ def autoregression(history: History, aheads: Sequence[int]) -> Channels:
 
 
 def wiener(history: History, aheads: Sequence[int]) -> Channels:
-    """The Wiener filter for the Jakes spectrum that would have predicted the past best: [ahead, rx, frequency, port]."""
+    """The Wiener filter for the Jakes spectrum that predicts the past best: [ahead, rx, frequency, port]."""
     steps = history.steps
     noise = max(history.noise.power, LEAST_NOISE)
     signal = max(1 - noise, LEAST_NOISE)

@@ -16,7 +16,7 @@ SAMPLES_A_REPORT = 4  # that a covariance needs for each report that it spans
 TAPERED_ROWS = 16  # fewer rows are not worth a taper
 TAPERED_SHARE = 0.6  # a taper makes neighbouring rows alike, so they count for less
 FLOOR_WIDTH = 1.5  # levels a group, on average, that must lie on a floor. Any channel has a lowest one
-CONTRAST = 2.0  # by which the channel must stand out of a floor
+CONTRAST = 4.0  # spreads, by which the channel must stand out of a floor
 SPREAD_MARGIN = 1.2  # since overlapping runs of reports are not independent
 WIDEST_SPREAD = 0.45  # beyond it, there are too few entries to tell a floor from a slope
 FLOOR_MARGIN = 1.1  # by which levels on one floor may differ, beyond chance
@@ -100,7 +100,7 @@ def _floor(values: Channels) -> Noise:
     is_floor = levels <= ceiling
     has_empty_delays = is_floor.all(axis=1).any()
     has_empty_shifts = is_floor.sum() >= FLOOR_WIDTH * groups
-    stands_out = levels.max() > CONTRAST * ceiling
+    stands_out = levels.max() > (1 + CONTRAST * spread) * ceiling
     if stands_out and (has_empty_delays or has_empty_shifts):
         return Noise(float(np.median(levels[is_floor])), True)
     return Noise(float(levels.min()), False)
