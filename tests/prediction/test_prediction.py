@@ -253,3 +253,11 @@ def test_the_command_names_mistakes(files, run):
     assert "more than 18" in run.fails("predict noisy.h5 --clean clean.h5 --ahead 18")
     assert "--speed" in run.fails("predict noisy.h5 --speed 3 -o next.h5")
     assert "--clean" in run.fails("predict indoor --clean clean.h5")
+
+
+def test_the_command_scores_a_scenario(run):
+    lines = run("predict indoor -n 4 --steps 12 --speed 3 --interval 0.01 -o next.h5").splitlines()
+    assert lines[0] == "4 users, reports 5 to 12"
+    errors = {line.split()[0]: float(line.split()[1]) for line in lines[3:]}
+    assert errors["doppler"] < errors["hold"] - 6
+    assert ancinet.read_csi("next.h5").values.shape[:2] == (4, 12)

@@ -59,9 +59,10 @@ def predict(
             noisy, truth = inputs.open_scenario(data, options, drawn, cnr, seed)
         else:
             _refuse(drawn._asdict(), "a scenario, not a file")
-            file, template = (
-                streaming.open_input(data, options, target) if target else (open_channels(data, options), None)
-            )
+            if target:
+                file, template = streaming.open_input(data, options, target)
+            else:
+                file = open_channels(data, options)
             noisy, truth = inputs.with_clean(file, clean, options)
             noisy = inputs.KnownNoiseSource(noisy, noise_power, cnr)
         scores = [] if truth is None else comparison.compare(noisy, truth, ahead, update)

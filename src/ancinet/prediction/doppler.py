@@ -69,8 +69,8 @@ def _user_spectrum(history: History) -> tuple[np.ndarray, np.ndarray]:
     powers = np.full(SHIFTS, 1 / SHIFTS)
     for _ in range(USER_UPDATES // steps):
         whitened = np.linalg.inv(waves * powers @ waves.conj().T + noise) @ waves
-        found = np.vecdot(whitened, history.covariance @ whitened, axis=0).real
-        expected = np.vecdot(waves, whitened, axis=0).real
+        found = np.vecdot(whitened.T, (history.covariance @ whitened).T).real
+        expected = np.vecdot(waves.T, whitened.T).real
         powers *= found.clip(1e-30) / expected
     is_kept = powers > LEAST_SHARE * powers.max()
     flattened = powers[is_kept] ** FLATTENING
