@@ -8,10 +8,11 @@ nav:
   - Training: training.md
   - Comparing methods: comparing.md
   - The path codec: paths.md
-  - Precoders and eType II: precoders.md
+  - Precoders: precoders.md
   - Ranks and throughput: throughput.md
   - The standard's codebooks: codebooks.md
   - Moving users: moving.md
+  - Prediction: prediction.md
   - Deployment: deployment.md
   - Results: results.md
   - On a GPU: gpu.md

@@ -14,6 +14,7 @@ MAY_IMPORT = {
     "sources": {"core", "csi"},
     "bitstream": {"core", "csi"},
     "multipath": {"core", "csi", "bitstream"},
+    "prediction": {"core", "csi", "multipath", "sources"},
     "backends": {"core", "networks"},
     "networks": {"core"},
     "codecs": BELOW_CODECS,

@@ -170,7 +170,7 @@ def test_the_order_of_ports_and_subcarriers_does_not_change_a_score():
     assert np.all(np.ptp(found, axis=0) < [0.002, 0.1])
 
 
-def test_the_array_stays_with_precoders_and_models_hold_to_theirs(run):
+def test_the_array_stays_with_precoders(run):
     np.save("h.npy", panel_channels(30, 4, 4))
     run("convert h.npy --axes sample,polarisation,column,row,subcarrier --precoders -o w.npz")
     remembered, told, wrong = (
@@ -178,7 +178,7 @@ def test_the_array_stays_with_precoders_and_models_hold_to_theirs(run):
         for array in ("", "--array 4,4,2", "--array 8,2,2 --port-order polarisation,column,row")
     )
     assert remembered == told > wrong + 0.02
-    assert "8,2,2 array, but w.npz has 4,4,2" in run.fails("encode precoder-uma w.npz -o f.csi")
+    assert json.loads(run("evaluate precoder-uma --data w.npz --json"))[0]["sgcs"] > remembered
 
 
 def test_noise_is_never_added_to_precoders(run):
