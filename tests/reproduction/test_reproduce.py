@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ def test_a_stopped_reproduction_trains_no_model_twice_and_writes_its_report(run,
     run("reproduce --budget smoke --train train.npy --test <b>.npy -o report")
     assert len(set(trained)) == len(trained) == len(list(Path("report/models").iterdir())) + 1
     page = Path("report/report.html").read_text()
-    assert page.count("data:image/png") == len(list(Path("report/figures").glob("*.pdf"))) == 6
+    figures = 7 if find_spec("sionna") else 6
+    assert page.count("data:image/png") == len(list(Path("report/figures").glob("*.pdf"))) == figures
     assert "&lt;b&gt;.npy" in page and "<b>" not in page and Path("report/tables/table2.tex").exists()
     assert "other settings" in run.fails("reproduce --budget smoke -o report")
     np.save("train.npy", np.load("train.npy")[::-1])

@@ -9,10 +9,12 @@ import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar
 from ancinet.codecs.options import Settings
+from ancinet.core.errors import AncinetError, choose
+from ancinet.evaluation.options import TimeOptions
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 
-@o.offers(Settings, ReadOptions, ScenarioOptions)
+@o.offers(TimeOptions, Settings, ReadOptions, ScenarioOptions)
 def evaluate(
     models: Annotated[list[str] | None, Argument(help="Shipped names or model files.")] = None,
     data: Annotated[
@@ -39,6 +41,9 @@ def evaluate(
     csv: Annotated[Path | None, Option(help="Write every score here.")] = None,
     latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
+    against: Annotated[
+        str | None, Option(help="For --plot: time, age, ahead, speed, bits, cnr or snr. [default: what varies]")
+    ] = None,
     network: o.Network = None,
     device: o.Device = None,
     force: o.Force = False,
@@ -55,6 +60,8 @@ def evaluate(
         from ancinet.evaluation import figures
 
         figures.check_figure_path(plot, force)
+    if against is not None:
+        _check_against(against, plot, options)
     with progress_bar("scoring") as update:
         scores = ancinet.evaluate(
             models or (),
@@ -83,7 +90,7 @@ def evaluate(
     if latex:
         write_bytes(latex, tables.readable_table(scores).latex().encode(), force)
     if plot:
-        figures.save_figure(figures.score_figure(scores), plot, force)
+        figures.save_figure(figures.score_figure(scores, against), plot, force)
     if json:
         print(tables.as_json(scores))
     else:
@@ -91,9 +98,22 @@ def evaluate(
         notes = [f"{scores[0].samples} users", "± is the 95% interval"]
         if scores[0].noise:
             notes.append(f"{noise} noise")
+        if scores[0].warm_up:
+            notes.append(f"means are from report {scores[0].warm_up + 1} on")
         if scores[0].users:
             notes.append(f"throughput is in bit/s/Hz, and its sum is over {scores[0].users} users")
         print("; ".join(notes))
+
+
+def _check_against(against: str, plot: Path | None, options: dict[str, Any]) -> None:
+    """Refuse, before any scoring, an axis that the options alone rule out."""
+    from ancinet.evaluation.figures import AGAINST
+
+    choose(AGAINST, against, "axis for --against")
+    if plot is None:
+        raise AncinetError("--against chooses the axis of a figure: give --plot too")
+    if against in ("age", "ahead", "speed") and options[against] is None:
+        raise AncinetError(f"--against {against} needs values to draw: give --{against}")
 
 
 def demo(

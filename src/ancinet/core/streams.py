@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     SHUFFLE = 5
     AUGMENT = 6
     FIT = 7
+    LOSS = 8
 
 
 @dataclass(frozen=True)

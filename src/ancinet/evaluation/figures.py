@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ancinet.core.atomic import PathLike, atomic_output, check_output
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, choose
 from ancinet.csi.metrics import decibels
 from ancinet.csi.transforms import power_profile
 from ancinet.evaluation.scores import PERFECT, Score
@@ -21,7 +22,30 @@ MARKERS = "os^Dv<P*X"
 DASHES = "-", "--", "-.", ":"
 FORMATS = ".png", ".pdf", ".svg"
 SCORE_FIELDS = "nmse_db", "sgcs", "rate", "sum_rate", "throughput", "sum_throughput"
-SWEPT = {"bits": "{:g} bits", "cnr_db": "{:g} dB", "snr_db": "SNR {:g} dB"}
+SWEPT = {
+    "bits": "{:g} bits",
+    "cnr_db": "{:g} dB",
+    "snr_db": "SNR {:g} dB",
+    "speed_kmh": "{:g} km/h",
+    "ahead": "{:g} ahead",
+    "age": "age {:g}",
+}
+TIME = "by_time"
+AGAINST = {  # the field for each name that users give
+    "time": TIME,
+    "age": "age",
+    "ahead": "ahead",
+    "speed": "speed_kmh",
+    "bits": "bits",
+    "cnr": "cnr_db",
+    "snr": "snr_db",
+}
+INTERVALS = {
+    "nmse_db": ("nmse_low_db", "nmse_high_db"),
+    "sgcs": ("sgcs_low", "sgcs_high"),
+    "throughput": ("throughput_low", "throughput_high"),
+    "sum_throughput": ("sum_throughput_low", "sum_throughput_high"),
+}
 FLOOR_DB = -45
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
@@ -33,6 +57,10 @@ AXIS_LABELS = {
     "snr_db": "SNR (dB)",
     "throughput": "throughput, one user (bit/s/Hz)",
     "sum_throughput": "sum throughput of a group (bit/s/Hz)",
+    "speed_kmh": "speed (km/h)",
+    "ahead": "predicted ahead (reports)",
+    "age": "age (reports)",
+    TIME: "report",
 }
 
 Curves = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # by label: the values of x, and those of y
@@ -54,10 +82,10 @@ def save_figure(figure: Figure, path: PathLike, force: bool = False) -> None:
         figure.savefig(scratch, dpi=130)
 
 
-def panels(count: int, width: float = 4.8) -> tuple[Figure, list[Any]]:
-    """A figure of `count` panels in a row, each `width` inches wide, and their axes."""
-    figure = Figure((width * count, 3.9), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+def panels(count: int, width: float = 4.8, rows: int = 1) -> tuple[Figure, list[Any]]:
+    """A figure of `count` panels in each of `rows`, each `width` inches wide, and their axes."""
+    figure = Figure((width * count, 3.9 * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, count, squeeze=False).flat)
 
 
 def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
@@ -83,31 +111,59 @@ def _label(score: Score, scores: Sequence[Score], x: str) -> str:
     return label
 
 
-def _curves(scores: Sequence[Score], x: str, y: str) -> Curves:
+def _by_curve(scores: Sequence[Score], x: str, y: str) -> dict[str, list[Score]]:
+    """The points of each curve in order, by its label."""
     by_label: dict[str, list[Score]] = {}
     for score in scores:
-        label = _label(score, scores, x)
-        by_label.setdefault(label, []).append(score)
-    curves = {}
-    for label, points in by_label.items():
-        points.sort(key=attrgetter(x, y))
-        curves[label] = [getattr(point, x) for point in points], [getattr(point, y) for point in points]
-    return curves
+        by_label.setdefault(_label(score, scores, x), []).append(score)
+    return {label: sorted(points, key=attrgetter(x, y)) for label, points in by_label.items()}
+
+
+def _values(scores: Sequence[Score], name: str) -> list[float]:
+    return [getattr(score, name) for score in scores]
 
 
 def draw_scores(axes: Any, scores: Sequence[Score], x: str, y: str) -> None:
-    """Field `y` against `x`, which is cnr_db, snr_db or bits: a curve for each model and value of the others."""
+    """Field `y` against `x`, one of `SWEPT`: a curve for each model and value of the others.
+
+    Scores of moving users get their intervals as bars.
+    """
     drawn = [score for score in scores if getattr(score, y) is not None and getattr(score, x) not in (None, math.inf)]
     if not drawn:
-        raise AncinetError("there is nothing to plot: sweep finite CNRs or budgets of bits")
+        raise AncinetError(f"there is nothing to plot against {AXIS_LABELS[x]}: sweep finite CNRs or budgets of bits")
     for score in scores:
         if score.model == PERFECT and getattr(score, y) is not None and getattr(score, x) is None:
             axes.axhline(getattr(score, y), color="0.5", linewidth=1, label=f" {_label(score, scores, x)}")
-    draw_curves(axes, _curves(drawn, x, y), AXIS_LABELS[x], AXIS_LABELS[y])
+    by_curve = _by_curve(drawn, x, y)
+    if y in INTERVALS and any(score.by_time for score in drawn):
+        low, high = INTERVALS[y]
+        for points, colour in zip(by_curve.values(), cycle(COLOURS)):
+            axes.vlines(_values(points, x), _values(points, low), _values(points, high), colour, linewidth=1, alpha=0.6)
+    curves = {label: (_values(points, x), _values(points, y)) for label, points in by_curve.items()}
+    draw_curves(axes, curves, AXIS_LABELS[x], AXIS_LABELS[y])
     budgets = [score.bits or 1 for score in drawn]
     if x == "bits" and max(budgets) >= 12 * min(budgets):
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
+    if x in ("age", "ahead"):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def draw_over_time(axes: Any, scores: Sequence[Score]) -> None:
+    """Each score's SGCS or NMSE at every report, in the band of its interval. The warm-up is shaded."""
+    drawn = [score for score in _at_one_snr(scores) if score.by_time]
+    if not drawn:
+        raise AncinetError("there is nothing to plot against time: the data has no time axis")
+    if drawn[0].warm_up:
+        axes.axvspan(0.5, drawn[0].warm_up + 0.5, color="0.93", linewidth=0, label=" warm-up")
+    curves = {}
+    for score, colour in zip(drawn, cycle(COLOURS)):
+        mean, low, high = np.array([score.by_time, score.by_time_low, score.by_time_high], float)
+        reports = range(1, len(mean) + 1)
+        axes.fill_between(reports, low, high, color=colour, alpha=0.13, linewidth=0)
+        curves[_label(score, drawn, TIME)] = reports, mean
+    draw_curves(axes, curves, AXIS_LABELS[TIME], AXIS_LABELS["nmse_db" if drawn[0].sgcs is None else "sgcs"])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def _sweeps_bits(scores: Sequence[Score]) -> bool:
@@ -119,11 +175,20 @@ def _sweeps_bits(scores: Sequence[Score]) -> bool:
     return any(len(of_model) > 1 for of_model in budgets.values())
 
 
+def _varies(scores: Sequence[Score], name: str) -> bool:
+    return len(set(_values(scores, name)) - {None, math.inf}) > 1
+
+
 def _swept(scores: Sequence[Score]) -> str:
+    for name in "speed_kmh", "age", "ahead":
+        if _varies(scores, name):
+            return name
     if _sweeps_bits(scores):
         return "bits"
     if len({score.snr_db for score in scores}) > 1:
         return "snr_db"
+    if any(score.by_time for score in scores) and not _varies(scores, "cnr_db"):
+        return TIME
     return "cnr_db" if any(score.cnr_db not in (None, math.inf) for score in scores) else "bits"
 
 
@@ -133,9 +198,16 @@ def _at_one_snr(scores: Sequence[Score]) -> Sequence[Score]:
     return first if {score.sgcs for score in first} == {score.sgcs for score in scores} else scores
 
 
-def score_figure(scores: Sequence[Score]) -> Figure:
-    """A panel for each kind of score: against bits if several budgets were swept, and otherwise against SNR or CNR."""
-    x = _swept(scores)
+def score_figure(scores: Sequence[Score], against: str | None = None) -> Figure:
+    """A panel for each kind of score, `against` one of `AGAINST`.
+
+    By default that is the first to vary of speed, age, ahead, bits, SNR and CNR, and otherwise time, if there is any.
+    """
+    x = _swept(scores) if against is None else choose(AGAINST, against, "axis for --against")
+    if x == TIME:
+        figure, (axes,) = panels(1, width=6.4)
+        draw_over_time(axes, scores)
+        return figure
     fields = [name for name in SCORE_FIELDS if any(getattr(score, name) is not None for score in scores)]
     if "throughput" in fields:
         fields.remove("rate")

@@ -33,6 +33,32 @@ def load_all(models: Any, network: Any, chosen: Settings) -> dict[str, Codec]:
     }
 
 
+def with_alone(codecs: Mapping[str, Codec]) -> dict[str, Codec]:
+    """Each model that has memory is followed by itself without."""
+    both = {}
+    for label, codec in codecs.items():
+        both[label] = codec
+        if "alone" in codec.settings and not getattr(codec, "alone", False):
+            both[f"{label}, alone"] = configured(codec, {"alone": True})
+    if len(both) == len(codecs):
+        raise AncinetError("--also-alone is for models with memory, and none of these uses any")
+    return both
+
+
+def shared_ahead(codecs: Mapping[str, Codec], chosen: Any) -> Any:
+    """As `shared_rank`."""
+    return _agreed({codec.ahead for codec in codecs.values()}, "--ahead") if chosen is None else chosen
+
+
+def looking_ahead(codec: Codec, ahead: int | None) -> Codec:
+    """A copy of `codec` that predicts by `ahead` reports, or with None not at all."""
+    if codec.ahead == ahead:
+        return codec
+    codec = copy.copy(codec)
+    codec.ahead = ahead
+    return codec
+
+
 def on_device(codecs: dict[str, Codec], device: Any) -> dict[str, Codec]:
     if device is None:
         return codecs

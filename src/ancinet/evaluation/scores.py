@@ -8,6 +8,13 @@ import numpy as np
 from ancinet.csi.metrics import decibels
 
 NOISY_INPUT, PERFECT = "noisy input", "perfect knowledge"
+HELD = "last estimate held"  # the noisy input, where it is used later than it was measured
+PREDICTION = "prediction alone"
+BY_TIME = "by_time"  # the one measure that is [user, time]
+SERIES_FIELDS = "by_time", "by_time_low", "by_time_high"
+TIME_FIELDS = "speed_kmh", "ahead", "age", "loss", "told", "warm_up", *SERIES_FIELDS
+
+Series = tuple[float | None, ...]  # a value for each report in turn; None where no user has a channel
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,15 @@ class Score:
     gain_percent: float | None = None  # in `sum_throughput`, paired group by group
     gain_low_percent: float | None = None
     gain_high_percent: float | None = None
+    speed_kmh: float | None = None
+    ahead: int | None = None  # reports by which the handset predicts
+    age: int | None = None  # reports from the time that a report stands for to its use
+    loss: float | None = None  # the chance that a report is lost
+    told: bool | None = None  # whether the handset hears of losses
+    warm_up: int | None = None  # first reports that the means leave out
+    by_time: Series | None = None  # `sgcs`, or else `nmse_db`, of each report from the first, warm-up included
+    by_time_low: Series | None = None
+    by_time_high: Series | None = None
 
     @property
     def sgcs_by_layer(self) -> list[float]:
@@ -86,6 +102,19 @@ def summarise(per_user: dict[str, np.ndarray]) -> dict[str, Any]:
     for name in fields.keys() & {"sgcs", "throughput", "sum_throughput"}:
         fields[f"{name}_low"], fields[f"{name}_high"] = _interval(per_user[name])[1:]
     return {name: float(value) for name, value in fields.items()}
+
+
+def summarise_by_time(values: np.ndarray, in_decibels: bool) -> dict[str, Series]:
+    """The fields of a `Score` from `values` [user, time]. A NaN is a report that has none."""
+    intervals: list[Series] = []
+    for at_one_time in values.T:
+        live = at_one_time[~np.isnan(at_one_time)]
+        if len(live):
+            interval = decibels(_interval(live)) if in_decibels else _interval(live)
+            intervals.append(tuple(map(float, interval)))
+        else:
+            intervals.append((None, None, None))
+    return dict(zip(SERIES_FIELDS, zip(*intervals, strict=True), strict=True))
 
 
 def paired_gain(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:

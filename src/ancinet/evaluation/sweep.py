@@ -13,19 +13,29 @@ from ancinet.codecs.rank_choice import check_channels
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import gather, takes
 from ancinet.core.streams import Purpose, Stream
-from ancinet.core.threads import spans
 from ancinet.csi import metrics
 from ancinet.csi.cnr import Cnrs
-from ancinet.csi.data import Csi
-from ancinet.csi.noise import corrupt
-from ancinet.csi.tasks import ChannelTask, ChosenRankTask, Measures, PrecoderTask, Scorer
+from ancinet.csi.tasks import ChannelTask, ChosenRankTask, PrecoderTask
 from ancinet.csi.throughput import parse_snrs
-from ancinet.evaluation.models import coding_precoders, load_all, on_device, shared_rank, shared_snr, shared_subbands
+from ancinet.evaluation.judge import Service
+from ancinet.evaluation.models import (
+    coding_precoders,
+    load_all,
+    looking_ahead,
+    on_device,
+    shared_ahead,
+    shared_rank,
+    shared_snr,
+    shared_subbands,
+    with_alone,
+)
+from ancinet.evaluation.options import TimeOptions
 from ancinet.evaluation.scores import Score
-from ancinet.evaluation.tally import Row, Service, Tally
+from ancinet.evaluation.tally import Tally
+from ancinet.evaluation.timing import Timing, speeds_of
+from ancinet.evaluation.trial import Trial
 from ancinet.sources.base import Source
 from ancinet.sources.files import csinet
-from ancinet.sources.fingerprints import fingerprints
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 from ancinet.sources.scenarios import (
     check_count,
@@ -43,7 +53,7 @@ DEFAULT_CNR_DB = 10
 log = logging.getLogger("ancinet")
 
 
-@takes(Settings, ReadOptions, ScenarioOptions)
+@takes(TimeOptions, Settings, ReadOptions, ScenarioOptions)
 def evaluate(
     models: Any = (),
     data: Any = None,
@@ -68,7 +78,8 @@ def evaluate(
 ) -> list[Score]:
     """Score `models` (one, a list, or a dictionary by label) against all of the clean `data`.
 
-    There is a `Score` for each model, CNR, budget and SNR, and one for the noisy input at each CNR.
+    There is a `Score` for each model, CNR, budget and SNR, and one for the noisy input at each CNR. For users who
+    report several times, there are all of those for each `speed`, `ahead` and `age`.
 
     data: A scenario, a file, a `Csi` or an array. By default, the scenario that the first model was trained on.
     cnr: In dB: one value, several, "low:high:step" or inf. By default 10, or inf for precoders.
@@ -88,21 +99,36 @@ def evaluate(
     device: Where the networks run: cpu, cuda, cuda:N or mps. By default a CUDA GPU, if there is one.
     on_progress: Is told the share that is done.
     """
-    settings = gather(Settings, keywords)
+    over_time = gather(TimeOptions, keywords)
+    settings = gather(Settings, keywords | {"ahead": None})
     codecs = on_device(load_all(models, network, settings), device)
+    over_time = replace(over_time, ahead=shared_ahead(codecs, over_time.ahead))
+    codecs = {label: looking_ahead(codec, None) for label, codec in codecs.items()}  # they are handed a prediction
+    if over_time.also_alone:
+        codecs = with_alone(codecs)
     settings = replace(settings, rank=shared_rank(codecs, settings), snr=shared_snr(codecs, settings))
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and (cnr is not None or noise != "gaussian"):
         raise AncinetError("pass --noisy, or --cnr and --noise, not both")
-    if not codecs and (cnr, bits, noisy, denoisers) != (None, None, None, False):
-        raise AncinetError("--cnr, --bits, --noisy and --denoisers are for models, and none is named")
+    if not codecs and (cnr, bits, noisy, denoisers, over_time.loss) != (None, None, None, False, None):
+        raise AncinetError("--cnr, --bits, --noisy, --loss and --denoisers are for models, and none is named")
     data = _default_data(codecs) if data is None else data
-    options, scenario_settings = split_options(data, keywords, also=("delay_rows",))
+    speeds = speeds_of(over_time)
+    if len(speeds) > 1 and (noisy is not None or recovered is not None):
+        raise AncinetError("--noisy and --recovered go with one set of channels: give one --speed")
+    options, scenario_settings = split_options(data, keywords | {"speed": speeds[0]}, also=("delay_rows",))
     check_options_apply(options, data, noisy, recovered)
     precoders = precoders or settings.rank is not None or settings.subbands is not None
     precoders = precoders or any(codec.task == "precoder" for codec in codecs.values())
-    source = _open_clean(data, options, scenario_settings, codecs, samples, seed, precoders)
+    sources = [
+        _open_clean(data, options, scenario_settings | {"speed": speed}, codecs, samples, seed, precoders)
+        for speed in speeds
+    ]
+    source = sources[0]  # they differ in nothing that is asked of it here
+    timing = Timing.of(over_time, source)
+    if full_band is not None and source.steps > 1:
+        raise AncinetError("--full-band holds one channel a user, and this data has a time axis")
     precoders = precoders or source.link.holds_precoders
     if precoders and (full_band is not None or denoisers):
         raise AncinetError("--full-band and --denoisers score channels, not precoders")
@@ -110,63 +136,42 @@ def evaluate(
     cnrs = Cnrs.parse(default_cnr if cnr is None else cnr).sweep()
     total = len(source) if samples is None else min(len(source), check_count(samples))
     service = _service(source, codecs, settings, rate and precoders, users, baseline, total)
-    if precoders:
-        tallies = _precoder_tallies(source, codecs, settings, bits, service)
-    else:
-        tallies = [Tally(ChannelTask(rate), codecs, _budgets(bits, codecs, source), denoisers)]
-    measured = _companion(noisy, source, options)
-    outside = _companion(recovered, source, options)
-    band = None if full_band is None else csinet.FullBand(full_band, len(source), source.link.panel.ports)
-    noise_stream = Stream.of(seed, Purpose.TEST, Purpose.NOISE)
-    blocked = 0
-    warned: set[str] = set()
-
-    # Whole groups, so that the users who share a beam do not depend on the chunks.
-    group = service.users if service else metrics.USERS
-    for span in spans(total, max(1, source.chunk_users // group) * group):
-        whole = source.read(span.start, span.stop)
-        is_live = whole.energies().any(axis=1)
-        blocked += int((~is_live).sum())
-        if not is_live.any():
-            continue
-        live = slice(None) if is_live.all() else is_live
-        clean = whole[live]
-        _warn_of_training_data(codecs, clean, warned)
-        for tally in tallies:
-            score = tally.task.scorer(clean)
-            if band:
-                score = _with_full_band(score, band.read(span.start, span.stop)[live])
-            judge = tally.judge(clean, score)
-            if measured:
-                tally.add_models(judge, None, measured.read(span.start, span.stop)[live])
-            elif codecs:
-                for cnr_db in cnrs:
-                    tally.add_models(judge, cnr_db, corrupt(whole, cnr_db, noise, noise_stream, span.start)[live])
-            if outside:
-                tally.add(Row(outside.name), judge(outside.read(span.start, span.stop)[live]))
-            if rate or precoders:
-                tally.add_perfect(judge, clean)
-        if on_progress:
-            on_progress(span.stop / total)
-    if blocked == total:
-        raise AncinetError("there is nothing to score: every clean sample is all zeros")
-    if blocked:
-        log.warning(f"{blocked} all-zero samples are left out of the scores")
-    scores = [
-        each for tally in tallies for each in tally.scores(source.link.receivers, noise, total - blocked, blocked)
-    ]
+    trial = Trial(
+        codecs=codecs,
+        users=total,
+        group=service.users if service else metrics.USERS,
+        cnrs=cnrs,
+        noise=noise,
+        seed=seed,
+        timing=timing,
+        scores_perfect=rate or precoders,
+        measured=_companion(noisy, source, options),
+        outside=_companion(recovered, source, options),
+        full_band=None if full_band is None else csinet.FullBand(full_band, len(source), source.link.panel.ports),
+    )
+    count_users = _counter(total * len(sources), on_progress)
+    scores = []
+    for speed, source in zip(speeds, sources, strict=True):
+        if precoders:
+            tallies = _precoder_tallies(source, codecs, settings, bits, timing, service)
+        else:
+            tallies = [Tally(ChannelTask(rate), codecs, _budgets(bits, codecs, source), timing, denoisers)]
+        scores += [replace(score, speed_kmh=speed) for score in trial.run(source, tallies, count_users)]
     labels = [each.model for each in scores]
     return sorted(scores, key=lambda each: labels.index(each.model))
 
 
-def _warn_of_training_data(codecs: Mapping[str, Codec], clean: Csi, warned: set[str]) -> None:
-    known = {label: codec.record.get("fingerprints", []) for label, codec in codecs.items()}
-    known = {label: prints for label, prints in known.items() if prints and label not in warned}
-    here = fingerprints(clean) if known else ()
-    for label, prints in known.items():
-        if np.isin(here, prints).any():
-            log.warning(f"{label} was trained on some of this data, which flatters its scores")
-            warned.add(label)
+def _counter(total: int, on_progress: Callable[[float], None] | None) -> Callable[[int], None]:
+    """A function that is told of users as they are done, and tells `on_progress` their share of `total`."""
+    done = 0
+
+    def count(users: int) -> None:
+        nonlocal done
+        done += users
+        if on_progress:
+            on_progress(done / total)
+
+    return count
 
 
 def _leading(codecs: Mapping[str, Codec]) -> Codec | None:
@@ -236,7 +241,7 @@ def _service(
 
 
 def _precoder_tallies(
-    source: Source, codecs: Mapping[str, Codec], settings: Settings, bits: Any, service: Service | None
+    source: Source, codecs: Mapping[str, Codec], settings: Settings, bits: Any, timing: Timing, service: Service | None
 ) -> list[Tally]:
     """One tally, or one for each SNR where the reports depend on that."""
     subbands = shared_subbands(codecs, settings, source.link)
@@ -245,14 +250,15 @@ def _precoder_tallies(
         task = PrecoderTask(subbands, settings.rank)  # type: ignore[arg-type]
         task.link(source.link)  # refuses a rank that the data cannot give
         codecs = coding_precoders(codecs, shared)
-        return [Tally(task, codecs, _budgets(bits, codecs, source), service=service)]
+        return [Tally(task, codecs, _budgets(bits, codecs, source), timing, service=service)]
     check_channels(source.link, source.name)
     tallies = []
     for snr_db in parse_snrs(settings.snr):
         choosers = coding_precoders(codecs, shared | {"snr": snr_db})
         at_this_snr = service and replace(service, snrs_db=(snr_db,))
         task = ChosenRankTask(subbands, snr_db=snr_db)
-        tallies.append(Tally(task, choosers, _budgets(bits, choosers, source), service=at_this_snr, snr_db=snr_db))
+        budgets = _budgets(bits, choosers, source)
+        tallies.append(Tally(task, choosers, budgets, timing, service=at_this_snr, snr_db=snr_db))
     return tallies
 
 
@@ -274,12 +280,3 @@ def _companion(data: Any, source: Source, options: ReadOptions) -> Source | None
     if other.describe() != source.describe():
         raise AncinetError(f"{other.name} has {other.describe()}, but the clean data has {source.describe()}")
     return other
-
-
-def _with_full_band(score: Scorer, truth: np.ndarray) -> Scorer:
-    """`score`, with ρ against `truth`, the same users of the CsiNet `HF_all`."""
-
-    def with_rho(recovered: Csi) -> Measures:
-        return score(recovered) | {"rho": metrics.cosines(csinet.full_band(recovered.plain), truth).mean(axis=1)}
-
-    return with_rho

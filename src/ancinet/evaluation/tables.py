@@ -6,10 +6,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
-from ancinet.evaluation.scores import Score
+from ancinet.evaluation.scores import SERIES_FIELDS, TIME_FIELDS, Score
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,21 @@ def _gain(score: Score) -> str | None:
     return percent
 
 
+def _loss(score: Score) -> str | None:
+    if score.loss is None:
+        return None
+    return f"{100 * score.loss:g}%" if score.told else f"{100 * score.loss:g}%, untold"
+
+
 _COLUMNS: dict[str, Callable[[Score], str | None]] = {
     "model": lambda s: s.model,
     "CNR dB": lambda s: None if s.cnr_db is None else f"{s.cnr_db:g}",
     "SNR dB": lambda s: None if s.snr_db is None else f"{s.snr_db:g}",
+    "km/h": lambda s: None if s.speed_kmh is None else f"{s.speed_kmh:g}",
     "feedback": _feedback,
+    "ahead": lambda s: _number(s.ahead, 0),
+    "age": lambda s: _number(s.age, 0),
+    "lost": _loss,
     "rank": lambda s: None if s.rank is None else f"{s.rank:.3g}",
     "NMSE dB": lambda s: _margin(s.nmse_db, s.nmse_high_db, 2),
     "5 / 50 / 95%": _percentiles,
@@ -141,9 +151,16 @@ def readable_table(scores: Sequence[Score]) -> Table:
     return Table(list(columns), rows)
 
 
+def _field_names(scores: Sequence[Score]) -> list[str]:
+    """All of them, less those about time that none of `scores` has."""
+    unused = {name for name in TIME_FIELDS if all(getattr(score, name) is None for score in scores)}
+    return [field.name for field in fields(Score) if field.name not in unused]
+
+
 def full_table(scores: Sequence[Score]) -> Table:
-    """Every field of every score, unrounded."""
-    return Table([field.name for field in fields(Score)], [list(asdict(score).values()) for score in scores])
+    """Every field of every score that fits in a cell, unrounded."""
+    names = [name for name in _field_names(scores) if name not in SERIES_FIELDS]
+    return Table(names, [[getattr(score, name) for name in names] for score in scores])
 
 
 def pivot(
@@ -171,7 +188,8 @@ def by_cnr_table(scores: Sequence[Score]) -> Table:
 
 def as_json(scores: Sequence[Score]) -> str:
     """A list of rows. JSON has no infinity, so a noise-free CNR is the string "inf"."""
-    rows = [asdict(score) for score in scores]
+    names = _field_names(scores)
+    rows = [{name: getattr(score, name) for name in names} for score in scores]
     for row in rows:
         if row["cnr_db"] == math.inf:
             row["cnr_db"] = "inf"

@@ -1,38 +1,49 @@
 """Gather each model's measures chunk by chunk, and sum them up as scores."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ancinet.bitstream.reports import Reports
 from ancinet.codecs.base import Codec
 from ancinet.codecs.rank_choice import RankChooser
+from ancinet.core.errors import AncinetError
 from ancinet.csi.data import Csi
-from ancinet.csi.tasks import Measures, Scorer, Task, per_user
-from ancinet.csi.throughput import Downlink
-from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score, paired_gain, summarise
+from ancinet.csi.tasks import ChannelTask, Measures, Task
+from ancinet.evaluation.estimates import Estimates
+from ancinet.evaluation.judge import Judge, Service, Verdict
+from ancinet.evaluation.models import looking_ahead
+from ancinet.evaluation.scores import (
+    BY_TIME,
+    HELD,
+    NOISY_INPUT,
+    PERFECT,
+    PREDICTION,
+    Score,
+    paired_gain,
+    summarise,
+    summarise_by_time,
+)
+from ancinet.evaluation.timing import Timing, lag
 
 PERFECT_MEASURES = "rate", "sum_rate", "rank", "throughput", "sum_throughput"  # the others are trivially perfect
-
-Judge = Callable[[Csi], dict[float | None, Measures]]  # gives the measures of what was recovered, by SNR
 
 
 class Row(NamedTuple):
     label: str
     cnr_db: float | None = None
+    ahead: int | None = None
     bits: int | None = None  # written, where that is the same for every report
     snr_db: float | None = None
+    age: int | None = None
 
 
-@dataclass(frozen=True)
-class Service:
-    """How the downlink is used: at each of `snrs_db`, to one user and to `users` together."""
-
-    snrs_db: tuple[float, ...]
-    users: int
-    baseline: str | None = None  # the label of the model that gains are measured over
+def row_bits(reports: Reports) -> int | None:
+    """What a row says that each report costs. It is None for floats, and where lengths vary."""
+    return None if reports.trimmed else reports.bits
 
 
 @dataclass
@@ -42,61 +53,83 @@ class Tally:
     task: Task
     codecs: dict[str, Codec]
     budgets: list[int | None]
+    timing: Timing
     denoisers: bool = False
     service: Service | None = None
     snr_db: float | None = None  # that the rank is chosen for, if it is
     measures: dict[Row, list[Measures]] = field(default_factory=lambda: defaultdict(list))
     written: dict[str, dict[int | None, int | None]] = field(default_factory=lambda: defaultdict(dict))  # by budget
 
-    def judge(self, clean: Csi, score: Scorer) -> Judge:
-        """`score`, with the throughput on `clean` where that is wanted."""
-        service = self.service
-        if service is None:
-            return lambda recovered: {self.snr_db: score(recovered)}
-        downlink = Downlink(clean, self.task.target(clean[:1]).link.band.subcarriers)
+    def judge(self, clean: Csi, full_band: np.ndarray | None) -> Judge:
+        return Judge(self.task, clean, self.timing, self.service, self.snr_db, full_band)
 
-        def with_throughput(recovered: Csi) -> dict[float | None, Measures]:
-            precoders = self.task.target(recovered)
-            measures = score(precoders)
-            return {
-                snr_db: {
-                    **measures,
-                    "throughput": per_user(downlink.single_user(precoders, snr_db), clean),
-                    "sum_throughput": downlink.multi_user(precoders, snr_db, service.users),
-                }
-                for snr_db in service.snrs_db
-            }
+    def add(self, row: Row, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            compact = {name: values.astype(np.float32) for name, values in verdict.measures.items()}
+            self.measures[row._replace(snr_db=verdict.snr_db, age=verdict.age)].append(compact)
 
-        return with_throughput
+    def add_perfect(self, judge: Judge, ahead: int | None) -> None:
+        for verdict in judge.perfect(ahead):
+            measures = {name: values for name, values in verdict.measures.items() if name in PERFECT_MEASURES}
+            self.add(Row(PERFECT, ahead=ahead), [verdict._replace(measures=measures)])
 
-    def add(self, row: Row, by_snr: dict[float | None, Measures]) -> None:
-        for snr_db, measures in by_snr.items():
-            compact = {name: values.astype(np.float32) for name, values in measures.items()}
-            self.measures[row._replace(snr_db=snr_db)].append(compact)
-
-    def add_perfect(self, judge: Judge, clean: Csi) -> None:
-        for snr_db, measures in judge(clean).items():
-            self.add(Row(PERFECT), {snr_db: {name: measures[name] for name in PERFECT_MEASURES if name in measures}})
-
-    def add_models(self, judge: Judge, cnr_db: float | None, noisy: Csi) -> None:
-        target = self.task.target(noisy)
-        if cnr_db != np.inf:
-            self.add(Row(NOISY_INPUT, cnr_db), judge(target))
+    def add_models(self, judge: Judge, estimates: Estimates, lost: np.ndarray) -> None:
+        """The rows of every model and budget, and those of their input. `lost` is [user, time]."""
+        target = self.task.target(estimates.to_send)
+        if estimates.ahead is None:
+            self._add_input(judge, self._input_label, target, estimates)
+        else:
+            self._add_input(judge, self._input_label, estimates.noisy, estimates)
+            self._add_input(judge, PREDICTION, target, estimates)
         for label, codec in self.codecs.items():
+            row = Row(label, estimates.cnr_db, estimates.ahead)
             if self.denoisers and codec.can_denoise:
-                self.add(Row(f"{label} (denoiser)", cnr_db), judge(codec.denoise(noisy)))
-            takes_target = codec.task == "precoder" and not isinstance(codec, RankChooser)
-            # Two budgets may give a codebook the same payload, which is then one row.
-            by_row = {}
-            for budget in self.budgets:
-                reports = codec.encode(target if takes_target else noisy, budget)
-                by_snr = judge(codec.decode(reports))
-                if reports.trimmed:
-                    by_snr = {snr: measures | {"bits": reports.bits_written} for snr, measures in by_snr.items()}
-                self.written[label][budget] = None if reports.trimmed else reports.bits
-                by_row[Row(label, cnr_db, self.written[label][budget])] = by_snr
-            for row, by_snr in by_row.items():
-                self.add(row, by_snr)
+                denoised = codec.denoise(estimates.to_send)
+                self.add(row._replace(label=f"{label} (denoiser)"), judge.verdicts(denoised, row.ahead))
+            if getattr(codec, "predicts_for_itself", False):
+                self._add_budgets(judge, row, looking_ahead(codec, row.ahead), estimates.noisy, lost)
+            elif codec.task == "precoder" and not isinstance(codec, RankChooser):
+                self._add_budgets(judge, row, codec, target, lost)
+            else:
+                self._add_budgets(judge, row, codec, estimates.to_send, lost)
+
+    @property
+    def _input_label(self) -> str:
+        return HELD if self.timing.longest_lag else NOISY_INPUT
+
+    def _add_input(self, judge: Judge, label: str, csi: Csi, estimates: Estimates) -> None:
+        """What the handset itself knows. A clean channel that is used at once says nothing, so it has no row."""
+        is_clean = estimates.cnr_db == np.inf
+        ages = [age for age in self.timing.ages if not is_clean or lag(estimates.ahead, age)]
+        if ages:
+            verdicts = (verdict for verdict in judge.verdicts(csi, estimates.ahead) if verdict.age in ages)
+            self.add(Row(label, estimates.cnr_db, estimates.ahead), verdicts)
+
+    def _add_budgets(self, judge: Judge, row: Row, codec: Codec, csi: Csi, lost: np.ndarray) -> None:
+        # Two budgets may give a codebook the same payload, which is then one row.
+        by_row = {}
+        for budget in self.budgets:
+            reports, recovered = self._sent(codec, csi, budget, lost)
+            lengths = {"bits": reports.bits_written} if reports.trimmed else {}
+            self.written[row.label][budget] = row_bits(reports)
+            by_row[row._replace(bits=row_bits(reports))] = [
+                verdict._replace(measures=verdict.measures | lengths)
+                for verdict in judge.verdicts(recovered, row.ahead)
+            ]
+        for each, verdicts in by_row.items():
+            self.add(each, verdicts)
+
+    def _sent(self, codec: Codec, csi: Csi, budget: int | None, lost: np.ndarray) -> tuple[Reports, Csi]:
+        """Reports that tell the length of those sent, and what the base station makes of the ones that arrive."""
+        if not self.timing.loss:
+            reports = codec.encode(csi, budget)
+            return reports, codec.decode(reports)
+        from ancinet.codecs.ends import transmit  # loads Numba
+
+        reports = codec.empty_reports(codec.coded_link(csi.link), budget)
+        if reports.trimmed:
+            reports = codec.encode(csi, budget)
+        return reports, transmit(codec, csi, budget, lost, self.timing.told)
 
     def scores(self, receivers: int, noise: str, users: int, blocked: int) -> Iterator[Score]:
         costs = {label: codec.costs() for label, codec in self.codecs.items()}
@@ -107,6 +140,9 @@ class Tally:
                 fields["codeword_size"] = None if fields["bits"] or not size else size * receivers
                 for half, cost in zip(("handset", "base_station"), costs[row.label], strict=True):
                     fields |= {f"{half}_parameters": cost.parameters, f"{half}_multiply_adds": cost.multiply_adds}
+            if row.label in self.codecs and self.timing.loss is not None:
+                fields |= {"loss": self.timing.loss, "told": self.timing.told}
+            fields |= {"ahead": row.ahead, "age": row.age, "warm_up": self.timing.warm_up or None}
             if self.service and "sum_throughput" in fields:
                 fields |= {"users": self.service.users, **self._gain(row, self.service.baseline)}
             kind = None if row.cnr_db in (None, np.inf) else noise
@@ -117,7 +153,13 @@ class Tally:
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def _summary(self, row: Row) -> dict[str, Any]:
-        fields = summarise(self._joined(row))
+        measures = self._joined(row)
+        by_time = measures.pop(BY_TIME, None)
+        fields = summarise(measures)
+        if by_time is not None:
+            if np.isnan(by_time[:, self.timing.warm_up :]).all():
+                raise AncinetError("there is nothing to score: every clean report at the times scored is all zeros")
+            fields |= summarise_by_time(by_time, in_decibels=isinstance(self.task, ChannelTask))
         return fields | {"bits": round(fields["bits"]) if "bits" in fields else row.bits}
 
     def _gain(self, row: Row, baseline: str | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from ancinet.evaluation import figures
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
+from ancinet.reproduction.moving import moving_figure, moving_panels, moving_scores, moving_table
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
 from ancinet.sources.scenarios import open_source
 
@@ -176,6 +177,16 @@ def _precoders(study: Study, entries: list[Entry]) -> Result:
     return Result(figure, _bits_table(scores, "SGCS", "sgcs"), scores)
 
 
+def _moving_users(study: Study, entries: list[Entry]) -> Result:
+    if find_spec("sionna") is None:
+        return Result(note="Left out: it needs Sionna (pip install 'ancinet[3gpp]').")
+    panels = moving_panels(study)
+    scores = moving_scores(panels)
+    size = study.budget.moving
+    note = f"{size.users} users, from report {size.warm_up + 1} of {size.steps}. Bars are 95% intervals."
+    return Result(moving_figure(panels), moving_table(scores), scores, note)
+
+
 def experiments(study: Study) -> list[Experiment]:
     """All of them, in the report's order."""
     rivals = [Entry("CsiNet+", "csinet-plus"), Entry("CRNet", "crnet")]
@@ -274,5 +285,16 @@ def _beyond_the_paper(rivals: list[Entry]) -> list[Experiment]:
             caption="TR 38.901 v16.1, with the shipped model trained on uma.",
             entries=[],
             run=_precoders,
+        ),
+        Experiment(
+            name="moving",
+            title="Moving users",
+            caption=(
+                "Rank 1 on uma, with the shipped model and a report every 5 ms. The usual mix is 80% indoors at 3 km/h "
+                "and 20% outdoors at 30 km/h. Channels are clean unless a CNR is given. Each ray keeps one Doppler "
+                "shift for ever, which flatters memory and prediction."
+            ),
+            entries=[],
+            run=_moving_users,
         ),
     ]

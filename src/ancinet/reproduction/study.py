@@ -20,6 +20,18 @@ TRAINING_CNR_DB = 10
 
 
 @dataclass(frozen=True)
+class MovingSize:
+    """Of the experiment on moving users. Steps, the warm-up and aheads count reports."""
+
+    users: int = 200
+    steps: int = 24
+    warm_up: int = 8
+    bits: tuple[int, ...] = (62, 111, 168, 279)
+    speeds_kmh: tuple[int, ...] = (3, 10, 30, 120)
+    aheads: tuple[int, ...] = (0, 1, 2)
+
+
+@dataclass(frozen=True)
 class Budget:
     """Every network gets `minutes`, or else the paper's recipe. The curves of Fig. 5 get a fixed set."""
 
@@ -31,10 +43,12 @@ class Budget:
     cnrs: tuple[int, ...] = (0, 5, 10, 15, 20)  # dB
     bits: tuple[int, ...] = (64, 128, 256, 512, 1024)
     fit_samples: int | None = None  # for the codecs that are fitted in one go
+    moving: MovingSize = MovingSize()
 
 
+SMOKE_MOVING = MovingSize(users=3, steps=5, warm_up=2, bits=(62, 168), speeds_kmh=(3, 30), aheads=(0, 1))
 BUDGETS = {
-    "smoke": Budget(0.02, 32, 3, 48, ratios=(4, 16), cnrs=(0, 10), bits=(64, 256), fit_samples=96),
+    "smoke": Budget(0.02, 32, 3, 48, ratios=(4, 16), cnrs=(0, 10), bits=(64, 256), fit_samples=96, moving=SMOKE_MOVING),
     "default": Budget(2.0, 256, 60, 1000),
     "paper": Budget(None, 100_000, 1000, 20_000),
 }
