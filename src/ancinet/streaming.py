@@ -70,9 +70,14 @@ class Output:
 
 
 def open_input(
-    data: Any, options: ReadOptions, output: Output, codec: Codec | None = None, seed: int | None = 0
+    data: Any,
+    options: ReadOptions,
+    output: Output,
+    codec: Codec | None = None,
+    seed: int | None = 0,
+    settings: dict[str, Any] | None = None,
 ) -> tuple[Source, ChannelFile | None]:
-    """A command's input, and its --like file. The options may describe that file alone."""
+    """A command's input, and its --like file. The options may describe that file alone. `settings` are a scenario's."""
     check_options_apply(options, data, output.like)
     precoders = codec is not None and codec.task == "precoder"
     like = output.template(options, precoders)
@@ -80,7 +85,7 @@ def open_input(
         return like.companion(data, options), like
     stream = Stream.of(seed, Purpose.GENERATE)
     shape = codec.shape if codec else None
-    return open_source(data, options, stream, SCENARIO_USERS, shape=shape, precoders=precoders), like
+    return open_source(data, options, stream, SCENARIO_USERS, shape=shape, precoders=precoders, settings=settings), like
 
 
 def generate_file(
@@ -122,8 +127,10 @@ def corrupt_file(data: Any, options: ReadOptions, cnr: Any, kind: str, seed: int
     output.write_as(source, noisy_chunks(), like)
 
 
-def _open_for(codec: Codec, data: Any, options: ReadOptions, output: Output) -> tuple[Source, ChannelFile | None]:
-    source, like = open_input(data, options, output, codec)
+def _open_for(
+    codec: Codec, data: Any, options: ReadOptions, output: Output, settings: dict[str, Any] | None = None
+) -> tuple[Source, ChannelFile | None]:
+    source, like = open_input(data, options, output, codec, settings=settings)
     if source.scenario is None:
         codec.check_rows(options.delay_rows)
     codec.coded_link(source.link, source.name)
@@ -137,10 +144,16 @@ def denoise_file(codec: Codec, data: Any, options: ReadOptions, output: Output, 
 
 
 def encode_file(
-    codec: Codec, data: Any, options: ReadOptions, bits: int | None, output: Output, known: dict[str, Any]
+    codec: Codec,
+    data: Any,
+    options: ReadOptions,
+    bits: int | None,
+    output: Output,
+    known: dict[str, Any],
+    settings: dict[str, Any] | None = None,
 ) -> Suitability | None:
     """Write the feedback. Return what the handset sees of its own reconstruction, on users from all through."""
-    source, _ = _open_for(codec, data, options, output)
+    source, _ = _open_for(codec, data, options, output, settings)
     watched = source.spread(-(-WATCHED_SAMPLES // (source.steps * source.link.receivers)))
     suitability = codec.suitability(with_known_noise(watched, known["noise_power"], known["cnr"]), bits)
     codec.watched_links.add(codec.coded_link(source.link))

@@ -153,6 +153,24 @@ def test_a_model_with_and_without_memory_shares_a_table():
     ]
 
 
+def test_a_handset_that_hears_of_losses_does_better_than_one_that_does_not():
+    still = precoding(gaussian(3, 4, 1, 1, 13, 8).repeat(8, axis=1))
+    cases = {}, {"loss": 0.3}, {"loss": 0.3, "untold": True}
+    whole, told, untold = (ancinet.evaluate("precoder-uma", still, cnr="inf", bits=80, **case)[0] for case in cases)
+    assert whole.sgcs > told.sgcs > untold.sgcs and told.bits == 80
+
+
+def test_training_and_encoding_take_a_scenarios_motion(run, monkeypatch):
+    monkeypatch.setattr("ancinet.streaming.SCENARIO_USERS", 3)
+    moving = "indoor --antennas 8 --subcarriers 64 --delay-rows 4 --steps 3 --interval 0.02 --speed 5"
+    run(f"train {moving} --codec klt --ratio 1/4 -n 40 -o m.safetensors")
+    run(f"encode m.safetensors {moving} --bits 64 -o f.csi")
+    reports = ancinet.load_feedback("f.csi")
+    assert (reports.steps, reports.link.interval_s) == (3, 0.02)
+    rows = json.loads(run("evaluate m.safetensors -n 3 --json"))
+    assert len(rows[0]["by_time"]) == 3
+
+
 def test_the_command_sweeps_speeds_and_has_columns_only_where_they_apply(run, exact):
     exact.save("m.safetensors")
     line = f"evaluate m.safetensors {SMALL} --cnr inf --json"
@@ -172,7 +190,7 @@ def test_the_command_sweeps_speeds_and_has_columns_only_where_they_apply(run, ex
         ({}, None, "report"),
         ({"age": [0, 1], "bits": [64, 96]}, None, "age (reports)"),
         ({"age": [0, 1]}, "time", "report"),
-        ({"bits": [64, 96]}, None, "bits a sample"),
+        ({"bits": [64, 96]}, None, "bits a report"),
         ({"cnr": [0, 10]}, None, "CNR (dB)"),
     ],
 )

@@ -11,7 +11,7 @@ from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar, suitability_line
 from ancinet.codecs.options import Settings
 from ancinet.core.options import gather, given
-from ancinet.sources.options import ReadOptions
+from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 
 @o.offers(ReadOptions)
@@ -37,7 +37,7 @@ def denoise(
         streaming.denoise_file(codec, data, ReadOptions(**reading), target, known)
 
 
-@o.offers(Settings, ReadOptions)
+@o.offers(Settings, ReadOptions, ScenarioOptions)
 def encode(
     model: o.Model,
     data: o.Data,
@@ -52,12 +52,14 @@ def encode(
 ) -> None:
     """Turn noisy channel estimates into feedback, as the handset does."""
     from ancinet import streaming
+    from ancinet.sources.scenarios import split_options
 
+    reading, scenario_settings = split_options(data, options)
     known = {"noise_power": noise_power, "cnr": cnr}
     with progress_bar("encoding") as update:
         target = streaming.Output(output, force, on_progress=update)
         codec = ancinet.load(model, network, device=device, **given(gather(Settings, options)))
-        suitability = streaming.encode_file(codec, data, gather(ReadOptions, options), bits, target, known)
+        suitability = streaming.encode_file(codec, data, reading, bits, target, known, scenario_settings)
     if suitability:
         print(suitability_line(suitability, codec.task), file=sys.stderr)
         suitability.warn(codec.name)

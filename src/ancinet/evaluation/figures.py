@@ -49,7 +49,7 @@ INTERVALS = {
 FLOOR_DB = -45
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
-    "bits": "bits a sample",
+    "bits": "bits a report",
     "nmse_db": "NMSE (dB)",
     "sgcs": "SGCS",
     "rate": "rate, one user (bit/s/Hz)",

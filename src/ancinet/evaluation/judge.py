@@ -84,7 +84,7 @@ class Judge:
 
     def _scorer(self, clean: Csi) -> Callable[[Csi], BySnr]:
         score = self.task.scorer(clean)
-        is_blocked = ~clean.energies().any(axis=1)
+        is_blocked = clean.energies().sum(axis=1) == 0
         service = self.service
         downlink = Downlink(clean, self.task.target(clean[:1]).link.band.subcarriers) if service else None
 

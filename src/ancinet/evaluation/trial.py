@@ -46,7 +46,7 @@ class Trial:
         # Whole groups, so that the users who share a beam do not depend on the chunks.
         for span in spans(self.users, max(1, source.chunk_users // self.group) * self.group):
             whole = source.read(span.start, span.stop)
-            is_live = whole.energies().any(axis=1)
+            is_live = whole.energies().sum(axis=1) > 0
             blocked += int((~is_live).sum())
             if is_live.any():
                 self._add_chunk(tallies, whole, span, slice(None) if is_live.all() else is_live)

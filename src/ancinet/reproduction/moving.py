@@ -31,8 +31,8 @@ def moving_panels(study: Study) -> list[Panel]:
     size = study.budget.moving
 
     def score(models: Any = MODELS, cnr: Any = "inf", **options: Any) -> list[Score]:
-        common = {"samples": size.users, "steps": size.steps, "warm_up": size.warm_up, "seed": study.settings.seed}
-        scores = evaluate(models, "uma", rank=1, cnr=cnr, **common, **options)
+        options |= {"samples": size.users, "steps": size.steps, "warm_up": size.warm_up, "seed": study.settings.seed}
+        scores = evaluate(models, "uma", rank=1, cnr=cnr, **options)
         return [each for each in scores if each.model != PERFECT]
 
     by_bits = score(bits=size.bits, also_alone=True)

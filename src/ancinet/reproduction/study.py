@@ -46,7 +46,7 @@ class Budget:
     moving: MovingSize = MovingSize()
 
 
-SMOKE_MOVING = MovingSize(users=3, steps=5, warm_up=2, bits=(62, 168), speeds_kmh=(3, 30), aheads=(0, 1))
+SMOKE_MOVING = MovingSize(users=4, steps=6, warm_up=2, bits=(62, 168), speeds_kmh=(3, 30), aheads=(0, 1))
 BUDGETS = {
     "smoke": Budget(0.02, 32, 3, 48, ratios=(4, 16), cnrs=(0, 10), bits=(64, 256), fit_samples=96, moving=SMOKE_MOVING),
     "default": Budget(2.0, 256, 60, 1000),
