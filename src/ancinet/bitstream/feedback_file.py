@@ -48,6 +48,8 @@ def _header(first: Reports, users: int) -> bytes:
     }
     if first.ranks:
         described["ranks"] = first.ranks
+    if first.period > 1:
+        described["period"] = first.period
     text = json.dumps(described, separators=(",", ":"), default=np.generic.item).encode()
     if first.bits is None:
         kind = FLOATS
@@ -141,7 +143,13 @@ class FeedbackFile:
             raise ValueError("its header holds an impossible count")
         if not header.users and steps > MAX_EMPTY_STEPS:
             raise ValueError(f"it claims {steps:,} reports a user, and holds no user")
-        rows = np.empty((0, steps, payload_bytes(bits)), np.uint8) if bits else np.empty((0, steps, header.size), "<f4")
+        period = described.get("period", 1)
+        if type(period) is not int or not 1 <= period <= MAX_BITS // (bits or MAX_BITS):
+            raise ValueError("its header holds an impossible period")
+        if bits:
+            rows = np.empty((0, steps, payload_bytes(period * bits)), np.uint8)
+        else:
+            rows = np.empty((0, steps, header.size), "<f4")
         return Reports(
             rows,
             header.decoder.hex(),
@@ -153,6 +161,7 @@ class FeedbackFile:
             has_memory=bool(described.get("has_memory")),
             is_plain=bool(described["is_plain"]),
             ranks=tuple(_rank_form(*form) for form in described.get("ranks", ())),
+            period=period,
         )
 
     def chunks(self, users: int) -> Iterator[Reports]:

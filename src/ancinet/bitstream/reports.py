@@ -34,7 +34,7 @@ class Payload(bytes):
 class Reports:
     """`rows` [user, time, width] has one row a report, for the decoder whose digest is `decoder`.
 
-    With `bits`, a row is a payload of ⌈bits / 8⌉ bytes. Without, it is float32: `side_floats` numbers of side
+    With `bits`, a row is a payload of ⌈period × bits / 8⌉ bytes. Without, it is float32: `side_floats` numbers of side
     information, then a codeword and its scale for each of the user's antennas.
     """
 
@@ -48,6 +48,7 @@ class Reports:
     has_memory: bool = False  # whether a user's later reports build on the earlier ones
     is_plain: bool = True  # whether they decode to a plain array, or to a `Csi` because one was encoded
     ranks: tuple[RankForm, ...] = ()  # those that the handset chose from, if each payload begins with its choice
+    period: int = 1  # steps from one report to the next. Rows between are zeros, and `bits` is the mean a step
 
     @classmethod
     def join(cls, pieces: Sequence["Reports"], axis: int = 0) -> "Reports":
@@ -72,10 +73,14 @@ class Reports:
 
     @property
     def payloads(self) -> list[bytes]:
-        """Each report's bytes, in the order of user and time."""
+        """Each report's bytes, in the order of user and time. They are empty at a step that sends nothing."""
         if self.bits is None:
             raise AncinetError("this feedback holds float codewords: encode with bits=... to get payloads")
-        return [self._payload(row.tobytes()) for row in self.rows.reshape(-1, self.rows.shape[2])]
+        return [
+            self._payload(b"" if step % self.period else row.tobytes())
+            for user in self.rows
+            for step, row in enumerate(user)
+        ]
 
     def _payload(self, content: bytes) -> Payload:
         if self.trimmed:
