@@ -108,8 +108,12 @@ def through(codec, csi, bits=BITS):
     return codec.decode(codec.encode(csi, bits))
 
 
+def target_of(codec, csi):
+    return codec.task_on(csi.link).target(codec.take(csi))
+
+
 def error_db(codec, csi, bits=BITS):
-    errors = codec.task_on(csi.link).errors(through(codec, csi, bits), codec.take(csi))
+    errors = codec.task_on(csi.link).errors(through(codec, csi, bits), target_of(codec, csi))
     return 10 * np.log10(errors.mean())
 
 
@@ -157,7 +161,7 @@ def test_antennas_and_steps_keep_their_places(codec):
     csi = channels(3, seed=3, receivers=2, steps=3, rows=ROWS + 6)
     reports = codec.encode(csi, 2 * BITS)
     recovered = codec.decode(reports)
-    assert recovered.values.shape == codec.take(csi).values.shape
+    assert recovered.values.shape == target_of(codec, csi).values.shape
     assert len(reports.payloads) == 9 and reports.bits_written.max() <= 2 * BITS
     assert_same(recovered.at(0), through(codec, csi.at(0), 2 * BITS))
     assert_same(recovered[1:2], through(codec, csi[1:2], 2 * BITS))
@@ -189,6 +193,10 @@ def test_more_bits_are_never_worse(codec, sparse):
 
 def test_bare_payloads_decode_right_or_are_refused(codec, sparse):
     reports = codec.encode(sparse, BITS)
+    if reports.period > 1:
+        with pytest.raises(AncinetError, match="BaseStation"):
+            codec.decode(reports.payloads[:1], link=reports.link)
+        return
     expected = codec.decode(reports)[:1]
     copied = bytearray(reports.payloads[0])
     assert_same(codec.decode(copied, BITS, link=reports.link), expected)

@@ -14,7 +14,7 @@ USERS_AT_ONCE = 1024
 
 
 def indices(
-    model: Annotated[str, Argument(help="etype2 or type1.")],
+    model: Annotated[str, Argument(help="etype2, etype2-doppler or type1.")],
     feedback: Annotated[Path, Argument(help="A file that `encode` wrote.")],
     output: o.Output,
     force: o.Force = False,

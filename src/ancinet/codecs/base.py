@@ -58,6 +58,7 @@ class Codec(ABC):
     rank: int | None = None  # of the precoders that it makes of channels, or keeps of precoders
     subbands: int | None = None
     ahead: int | None = None  # reports by which the handset predicts, before it codes
+    predicts_for_itself = False  # whether it takes the estimates as they are, and applies `ahead` on its own
     survives_losses = True  # whether its decoder can go on after a report that never came
     uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
     min_bits = 32
@@ -115,7 +116,8 @@ class Codec(ABC):
         cnr: The same as a ratio in dB.
         as_tensor: Whether float codewords come back as tensors. By default they do for a tensor on an accelerator.
         """
-        uses_noise = self.ahead is not None or (self.uses_known_noise and self.task == "channel")
+        predicts = self.ahead is not None or self.predicts_for_itself
+        uses_noise = predicts or (self.uses_known_noise and self.task == "channel")
         if not uses_noise and (noise_power is not None or cnr is not None):
             raise AncinetError(f"a {self.name} encoder cannot use --noise-power or --cnr: leave them out")
         reports = self.encode_on_device(noisy) if bits is None and not reading and self.ahead is None else None
@@ -210,6 +212,8 @@ class Codec(ABC):
         """`data` as what this codec codes: for a precoder codec, the precoders of channels."""
         csi = self._predicted(self.read(data, **reading))
         link = self.coded_link(csi.link)
+        if self.predicts_for_itself:
+            return csi
         task = self.task_on(csi.link)
         if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
             csi = _in_chunks(task.target, csi, csi.link)
@@ -220,7 +224,7 @@ class Codec(ABC):
         return accepted
 
     def _predicted(self, csi: Csi) -> Csi:
-        if self.ahead is None:
+        if self.ahead is None or self.predicts_for_itself:
             return csi
         from ancinet.prediction.predictor import Predictor  # loads Numba
 

@@ -31,12 +31,15 @@ class Handset:
         self._estimates: Csi | None = None  # the latest few, where the codec predicts
         self._sender: Sender | None = None
         self._state: State = None
+        self._steps = 0
         self._for_now = copy.copy(self.codec)
         self._for_now.ahead = None
 
     @takes()
     def send(self, estimate: Any, arrived: bool | None = None, *, noise_power: float | None = None) -> bytes:
         """The payload for `estimate`, one user's at one time: a `Csi`, or an array that `encode` takes.
+
+        It is empty between the reports of a codec that sends one for several steps.
 
         arrived: Whether the previous payload reached the base station. If it is never told, a handset makes every
             fifth report stand alone, so that a loss does not last.
@@ -52,14 +55,16 @@ class Handset:
         if reports.has_memory and isinstance(self.codec, FollowingCodec):
             assert reports.bits is not None
             self._sender = Sender(self.codec.memory_on(report.link), reports.bits, report, reports.rows[0, 0])
-        return reports.rows.tobytes()
+        is_due = self._steps % reports.period == 0
+        self._steps += 1
+        return reports.rows.tobytes() if is_due else b""
 
     def _report(self, estimate: Any, noise_power: float | None) -> Csi:
         csi = self.codec.read(estimate)
         if (len(csi), csi.steps) != (1, 1):
             raise AncinetError(f"a handset takes one user at one time, got {len(csi)} users at {csi.steps} times")
         csi = with_known_noise(csi, noise_power, None)
-        if self.codec.ahead is not None:
+        if self.codec.ahead is not None and not self.codec.predicts_for_itself:
             predictor = Predictor()
             self._estimates = latest(self._estimates, csi, predictor.depth) if self._estimates is not None else csi
             csi = predictor.ahead_of(self._estimates, [self.codec.ahead])
@@ -67,7 +72,7 @@ class Handset:
 
 
 class BaseStation:
-    """Recovers one user's reports of `bits` bits on `link`. Call `receive` once for each, lost or not, from the first."""
+    """Recovers one user's reports of `bits` bits on `link`. Call `receive` at every step, lost or not, in order."""
 
     def __init__(self, model: Model, bits: int, link: Link) -> None:
         self.codec = load(model)
@@ -75,6 +80,8 @@ class BaseStation:
         self._form = self.codec.empty_reports(self.link, bits)
         self._state: State = None
         self._latest = Csi.of_values(np.zeros((self.link.receivers, *self.link.shape), np.complex64), self.link)
+        self._steps = 0
+        self._has_report = False  # whether the latest that was due arrived
         self._receiver = None
         if self._form.has_memory and isinstance(self.codec, FollowingCodec):
             assert self._form.bits is not None
@@ -82,20 +89,30 @@ class BaseStation:
 
     def receive(self, payload: bytes | None) -> Csi:
         """The best estimate of this report, whose `payload` is None if it was lost. Before any arrives it is zeros."""
-        row = None
-        if payload is None:
-            _check_survives_losses(self.codec)
-        else:
-            width = self._form.rows.shape[2]
-            if not isinstance(payload, bytes | bytearray | memoryview) or len(payload) != width:
-                raise AncinetError(f"a payload on this link is {width} bytes, or None if it was lost")
-            row = np.frombuffer(payload, np.uint8).copy()
+        row = self._row_between_reports(payload) if self._steps % self._form.period else self._row(payload)
+        self._steps += 1
+        self._has_report = row is not None
         if self._receiver:
             return self._receiver.receive(row)
         if row is not None:
             reports = replace(self._form, rows=row[None, None])
             self._latest, self._state = self.codec.decode_step(reports, self._state)
         return self._latest
+
+    def _row(self, payload: bytes | None) -> np.ndarray | None:
+        if payload is None:
+            _check_survives_losses(self.codec)
+            return None
+        width = self._form.rows.shape[2]
+        if not isinstance(payload, bytes | bytearray | memoryview) or len(payload) != width:
+            raise AncinetError(f"a payload on this link is {width} bytes, or None if it was lost")
+        return np.frombuffer(payload, np.uint8).copy()
+
+    def _row_between_reports(self, payload: bytes | None) -> np.ndarray | None:
+        """Such a step shares the fate of the report that covers it."""
+        if payload is not None and not (isinstance(payload, bytes | bytearray | memoryview) and len(payload) == 0):
+            raise AncinetError(f"a report comes every {self._form.period} steps, and the payloads between are empty")
+        return np.zeros(self._form.rows.shape[2], np.uint8) if self._has_report else None
 
 
 def transmit(codec: Codec, noisy: Csi, bits: int | None, lost: np.ndarray, told: bool) -> Csi:
@@ -106,7 +123,8 @@ def transmit(codec: Codec, noisy: Csi, bits: int | None, lost: np.ndarray, told:
     _check_survives_losses(codec)
     form = codec.empty_reports(codec.coded_link(noisy.link), bits)
     if not (form.has_memory and isinstance(codec, FollowingCodec)):
-        return _held(codec.recover(codec.encode(noisy, bits)), lost)
+        sent_at = np.arange(noisy.steps) // form.period * form.period
+        return _held(codec.recover(codec.encode(noisy, bits)), lost[:, sent_at])
     csi = codec.take(noisy)
     memory = codec.memory_on(csi.link)
     firsts = codec.encode_reports(csi.at(0), form.bits)

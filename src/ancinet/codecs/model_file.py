@@ -23,7 +23,7 @@ from ancinet.csi.link import Link, Panel
 from ancinet.csi.throughput import parse_snrs
 from ancinet.pretrained import predecessors, shipped_models
 
-CODEBOOKS = "etype2", "type1"  # the names of models that need no file
+CODEBOOKS = "etype2", "etype2-doppler", "type1"  # the names of models that need no file
 Model = Codec | PathLike
 
 
@@ -135,6 +135,8 @@ def configured(codec: Codec, settings: dict[str, Any]) -> Codec:
 
 
 def _choosing_rank(codec: Codec, settings: dict[str, Any]) -> Codec:
+    if codec.predicts_for_itself:
+        raise AncinetError(f"{codec.name} takes a fixed --rank, not {AUTO}")
     snr, *others = parse_snrs(settings.get("snr"))
     if others:
         raise AncinetError(f"the handset chooses its rank for one --snr, got {settings['snr']}")

@@ -23,7 +23,10 @@ class Settings:
     effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
     alone: Annotated[bool, "Code each report of a moving user on its own, with no memory."] = False
     ahead: Annotated[int | None, "Send a prediction of the report this many later; 0 filters noise over time."] = None
-    combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8."] = None
+    combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8, or etype2-doppler's, 1 to 9."] = (
+        None
+    )
+    intervals: Annotated[int | None, "etype2-doppler's N4, the steps a report: 1, 2, 4 or 8. [default: 4]"] = None
     precoders_a_subband: Annotated[int | None, "etype2's R, 1 or 2. [default: 2 above 19 precoders, or 1]"] = None
     mode: Annotated[str | None, "type1's mode on 48 ports or more, A or B. [default: A]"] = None
     rank: Annotated[

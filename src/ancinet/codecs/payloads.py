@@ -31,6 +31,8 @@ def reports_of(codec: "Codec", payloads: Any, bits: int | None, link: Link | Non
     if bits is None and not codec.trims_payloads and codec.default_bits is None:
         raise AncinetError("bare payloads need the `bits` that they were made with")
     form = codec.empty_reports(codec.coded_link(link) if link else codec.bare_link(), bits)
+    if form.period > 1:
+        raise AncinetError(f"a report of {codec.name} spans {form.period} steps: give bare payloads to a BaseStation")
     if any(isinstance(each, Payload) and bool(each.ranks) != bool(form.ranks) for each in payloads):
         raise AncinetError("bare payloads need a model that is loaded with the `rank` that they were made with")
     width = form.rows.shape[2]

@@ -24,6 +24,7 @@ CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neur
     "paths": "ancinet.codecs.paths:PathCodec",
     "precoder": "ancinet.codecs.precoder:PrecoderCodec",
     "etype2": "ancinet.codecs.codebooks.etype2:EType2Codec",
+    "etype2-doppler": "ancinet.codecs.codebooks.etype2_doppler:DopplerCodec",
     "type1": "ancinet.codecs.codebooks.type1:Type1Codec",
 }
 

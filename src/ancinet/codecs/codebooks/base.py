@@ -20,7 +20,7 @@ from ancinet.csi.precoders import USUAL_PANEL, precoding_panel
 Indices = dict[str, np.ndarray]  # by the standard's names, one row a report
 
 # A codebook has no weights to hash, so in place of a digest its feedback spells out its configuration:
-# its name, N1, N2, polarisations, subbands, and the two numbers of its variant.
+# its tag, N1, N2, polarisations, subbands, and the two numbers of its variant.
 CONFIGURATION = struct.Struct("6s6B20x")
 
 
@@ -61,7 +61,7 @@ class CodebookCodec(Codec, Generic[B]):
 
     @abstractmethod
     def length(self, book: B) -> int:
-        """The bits of a report."""
+        """The bits of a report or, if it covers several steps, their mean a step, rounded up."""
 
     @abstractmethod
     def check_encodable(self, link: Link) -> None:
@@ -78,6 +78,15 @@ class CodebookCodec(Codec, Generic[B]):
     @abstractmethod
     def read_indices(self, book: B, payloads: np.ndarray) -> Indices:
         """The standard's indices in `payloads` [sample, byte]."""
+
+    @property
+    def tag(self) -> bytes:
+        """Names the codebook in its feedback, in at most six bytes."""
+        return self.name.encode()
+
+    def period(self, book: B) -> int:
+        """The steps that one report covers."""
+        return 1
 
     def usual_book(self, link: Link) -> B:
         """The book when no budget is given."""
@@ -103,9 +112,10 @@ class CodebookCodec(Codec, Generic[B]):
         return self.length(self._book(link or self.bare_link(), bits))
 
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
-        variant = self._book(link, bits).variant
-        configuration = CONFIGURATION.pack(self.name.encode(), *link.panel.sizes, link.band.subcarriers, *variant)
-        return replace(super().empty_reports(link, bits), decoder=configuration.hex())
+        book = self._book(link, bits)
+        configuration = CONFIGURATION.pack(self.tag, *link.panel.sizes, link.band.subcarriers, *book.variant)
+        rows = np.empty((0, 1, self._row_bytes(book)), np.uint8)
+        return Reports(rows, configuration.hex(), self.length(book), link, period=self.period(book))
 
     def checked(self, reports: Reports) -> Reports:
         return replace(reports, link=self._named(reports)[0])
@@ -128,7 +138,7 @@ class CodebookCodec(Codec, Generic[B]):
         if not isinstance(reports, Reports):
             raise AncinetError(f"indices takes what `encode` gives, not a {type(reports).__name__}")
         _, book = self._named(reports)
-        payloads = reports.rows.reshape(-1, reports.rows.shape[2])
+        payloads = reports.rows[:, :: reports.period].reshape(-1, reports.rows.shape[2])
         indices = self.read_indices(book, payloads)
         return [{name: values[row].tolist() for name, values in indices.items()} for row in range(len(payloads))]
 
@@ -142,17 +152,20 @@ class CodebookCodec(Codec, Generic[B]):
         budget = super().payload_bits(bits, link) or 0
         return next(book for book in self.offered(link) if self.length(book) <= budget)
 
+    def _row_bytes(self, book: B) -> int:
+        return payload_bytes(self.period(book) * self.length(book))
+
     def _named(self, reports: Reports) -> tuple[Link, B]:
         """The link and the book that `reports` spell out."""
         name, *array, subbands, major, minor = CONFIGURATION.unpack(bytes.fromhex(reports.decoder))
-        if name.rstrip(b"\0") != self.name.encode():
+        if name.rstrip(b"\0") != self.tag:
             raise AncinetError(f"this feedback was made for another model: it names decoder {reports.decoder[:12]}")
         link = reports.link or Link(Panel(*array), Band(subbands), holds_precoders=True)
         if not link.holds_precoders:
             raise AncinetError(f"the feedback's link is one of channels, and {self.name} codes precoders")
         link = self.accept(link, "the feedback")
         for book in self.readable(link, Variant(major, minor)):
-            length = self.length(book)
-            if reports.bits == length and reports.rows.shape[2] == payload_bytes(length):
+            form = self.length(book), self.period(book), self._row_bytes(book)
+            if form == (reports.bits, reports.period, reports.rows.shape[2]):
                 return link, book
         raise AncinetError(f"no configuration of {self.name} has reports of {reports.bits} bits on this link")

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ancinet.codecs.codebooks.base import CodebookCodec, Indices, Variant
-from ancinet.codecs.codebooks.etype2_book import COMBINATIONS, Codebook
+from ancinet.codecs.codebooks.etype2_book import Codebook
 from ancinet.codecs.codebooks.etype2_fields import field_widths, read_report, standard_indices, write_report
 from ancinet.codecs.codebooks.etype2_search import search
 from ancinet.codecs.codebooks.fields import total_bits
@@ -16,9 +16,8 @@ from ancinet.core.errors import AncinetError
 from ancinet.csi.link import Link
 from ancinet.csi.precoders import SUBBANDS
 
-DEFAULT_COMBINATION = 4
 BEST_FIRST = 6, 8, 7, 5, 4, 3, 2, 1  # by SGCS on urban macro channels: more bits are not always better
-WIDE_COMBINATIONS = 7, 8
+WIDE_BEAMS = 6
 
 
 @cache
@@ -28,7 +27,7 @@ def _books(link: Link, precoders_a_subband: int) -> list[Codebook]:
     return [Codebook(*sizes, combination, precoders_a_subband) for combination in BEST_FIRST]
 
 
-def _why_impossible(book: Codebook) -> str | None:
+def why_impossible(book: Codebook) -> str | None:
     """Why no report of `book` can be written down, if none can."""
     if book.sizes.beams > book.columns * book.rows:
         return f"needs {book.sizes.beams} beams"
@@ -43,12 +42,12 @@ def _why_impossible(book: Codebook) -> str | None:
 
 def _why_barred(book: Codebook) -> str | None:
     """Why the standard does not allow `book`, if it does not."""
-    if book.combination in WIDE_COMBINATIONS:
+    if book.sizes.beams == WIDE_BEAMS:
         if 2 * book.columns * book.rows < 32:
             return "needs 32 ports or more"
         if book.precoders_a_subband > 1:
             return f"needs one precoder a subband, and so at most {MAX_SUBBANDS}"
-    return _why_impossible(book)
+    return why_impossible(book)
 
 
 class EType2Codec(CodebookCodec[Codebook]):
@@ -57,6 +56,7 @@ class EType2Codec(CodebookCodec[Codebook]):
     name = "etype2"
     settings = ("combination", "precoders_a_subband", "rank", "subbands")
     precoders_a_subband: int | None = None  # R. By default, the least that the link allows
+    usual_combination = 4
 
     def __init__(self, array: Any = None, combination: int | None = None, subbands: int = SUBBANDS) -> None:
         self.combination = combination
@@ -69,7 +69,7 @@ class EType2Codec(CodebookCodec[Codebook]):
             check_layout(link.panel, self.name)
         if link.band.subcarriers > 2 * MAX_SUBBANDS:
             raise AncinetError(
-                f"etype2 takes at most {2 * MAX_SUBBANDS} precoders, two in each of {MAX_SUBBANDS} subbands, "
+                f"{self.name} takes at most {2 * MAX_SUBBANDS} precoders, two in each of {MAX_SUBBANDS} subbands, "
                 f"and {source} has {link.band.subcarriers}"
             )
         return link
@@ -90,27 +90,31 @@ class EType2Codec(CodebookCodec[Codebook]):
             )
         return self.precoders_a_subband
 
+    def every_book(self, link: Link, precoders_a_subband: int) -> list[Codebook]:
+        """One for each combination, allowed or not, the best first."""
+        return _books(link, precoders_a_subband)
+
     def offered(self, link: Link) -> list[Codebook]:
-        books = {book.combination: book for book in _books(link, self._precoders_a_subband(link))}
+        books = {book.combination: book for book in self.every_book(link, self._precoders_a_subband(link))}
         allowed = [number for number, book in books.items() if not _why_barred(book)]
         if not allowed:
-            raise AncinetError(f"no combination of etype2 serves {link}")
+            raise AncinetError(f"no combination of {self.name} serves {link}")
         if self.combination is None:
             return [books[number] for number in allowed]
         if self.combination in allowed:
             return [books[self.combination]]
-        reason = _why_barred(books[self.combination]) if self.combination in COMBINATIONS else "does not exist"
+        reason = _why_barred(books[self.combination]) if self.combination in books else "does not exist"
         raise AncinetError(f"combination {self.combination} {reason}: on {link} it must be one of {sorted(allowed)}")
 
     def usual_book(self, link: Link) -> Codebook:
         offered = self.offered(link)
-        return next((book for book in offered if book.combination <= DEFAULT_COMBINATION), offered[0])
+        return next((book for book in offered if book.combination <= self.usual_combination), offered[0])
 
     def readable(self, link: Link, variant: Variant) -> list[Codebook]:
         combination, extra_precoders = variant
         books = _books(link, 2 if extra_precoders else 1)
         # Feedback of version 1 has 0 for the combination, which its length then tells.
-        return [book for book in books if combination in (0, book.combination) and not _why_impossible(book)]
+        return [book for book in books if combination in (0, book.combination) and not why_impossible(book)]
 
     def length(self, book: Codebook) -> int:
         return total_bits(field_widths(book))

@@ -12,14 +12,15 @@ from ancinet.codecs.codebooks.subsets import numbered_subset, subset_index, subs
 
 
 def field_widths(book: Codebook) -> Widths:
-    """The fields of the longest report (TS 38.212 Table 6.3.2.1.2-1A). Shorter ones are padded to it."""
+    """The fields of the longest report (TS 38.212 Tables 6.3.2.1.2-1A, -1C). Shorter ones are padded to it."""
     sizes = book.sizes
-    strongest_choices = sizes.kept if book.rank == 1 else 2 * sizes.beams
+    strongest_choices = sizes.kept if book.rank == 1 else 2 * sizes.beams * sizes.shifts
     return {
         "rotation": [index_bits(len(book.bases))],
         "beams": [index_bits(math.comb(book.columns * book.rows, sizes.beams))],
         "window": [index_bits(book.tap_choices) if book.has_window else 0],
         "taps": [index_bits(math.comb(book.tap_choices - 1, sizes.taps - 1))] * book.rank,
+        "shifts": [index_bits(book.intervals - 1)] * (book.rank * (sizes.shifts - 1)),
         "bitmap": [1] * (sizes.places * book.rank),
         "strongest": [index_bits(strongest_choices)] * book.rank,
         "reference": [index_bits(REFERENCES)] * book.rank,
@@ -34,12 +35,14 @@ def write_report(book: Codebook, report: Report) -> np.ndarray:
     if book.rank == 1:
         strongest = _kept_before(report.kept, report.strongest)
     else:
-        strongest = report.strongest // book.sizes.components
+        row, shift = np.divmod(report.strongest, book.sizes.components)
+        strongest = row * book.sizes.shifts + shift
     groups = {
         "rotation": report.rotation,
         "beams": subset_number(report.beams, book.columns * book.rows),
         "window": report.window % book.tap_choices,
         "taps": subset_number(_among_choices(book, report), book.tap_choices - 1),
+        "shifts": report.shifts[..., 1:] - 1,
         "bitmap": report.kept,
         "strongest": strongest,
         "reference": report.reference,
@@ -58,21 +61,28 @@ def read_report(book: Codebook, payloads: np.ndarray) -> Report:
     later_taps = numbered_subset(groups["taps"], book.tap_choices - 1, sizes.taps - 1) + 1
     later_taps += _skipped_taps(book, window, later_taps)
     taps = np.pad(later_taps, ((0, 0), (0, 0), (1, 0)))
+    later_shifts = groups["shifts"].reshape(len(payloads), book.rank, sizes.shifts - 1) + 1
+    shifts = np.pad(later_shifts.clip(max=book.intervals - 1), ((0, 0), (0, 0), (1, 0)))
 
     kept = groups["bitmap"].reshape(len(payloads), book.rank, sizes.places) > 0
     if book.rank == 1:
         strongest = (kept.cumsum(axis=2) > groups["strongest"][..., None]).argmax(axis=2)
     else:
-        strongest = groups["strongest"].clip(max=2 * sizes.beams - 1) * sizes.components
+        row, shift = np.divmod(groups["strongest"].clip(max=2 * sizes.beams * sizes.shifts - 1), sizes.shifts)
+        strongest = row * sizes.components + shift
     codes = np.zeros(kept.shape, np.int64)
     np.put_along_axis(_flat(codes), _others(book, kept, strongest), groups["coefficients"], axis=1)
     amplitudes, phases = np.divmod(codes, PHASES)
     reference = groups["reference"].clip(max=REFERENCES - 1)
-    return Report(groups["rotation"][:, 0], beams, window, taps, kept, strongest, reference, amplitudes, phases)
+    rotation = groups["rotation"][:, 0]
+    return Report(rotation, beams, window, taps, shifts, kept, strongest, reference, amplitudes, phases)
 
 
 def standard_indices(book: Codebook, report: Report) -> Indices:
-    """The indices of TS 38.214 5.2.2.2.5. Those of coefficients are [sample, layer, tap, polarisation × beam]."""
+    """The indices of TS 38.214 5.2.2.2.5 and 5.2.2.2.10.
+
+    Those of coefficients are [sample, layer, shift, tap, polarisation × beam], with no shift for one interval.
+    """
     sizes = book.sizes
     count = len(report.beams)
 
@@ -82,12 +92,17 @@ def standard_indices(book: Codebook, report: Report) -> Indices:
     rows = np.hstack([order, order + sizes.beams])
 
     def by_tap(places: np.ndarray) -> np.ndarray:
-        matrices = places.reshape(count, book.rank, 2 * sizes.beams, sizes.components).swapaxes(2, 3)
-        return np.take_along_axis(matrices, rows[:, None, None], axis=3).astype(np.int64)
+        matrices = places.reshape(count, book.rank, 2 * sizes.beams, sizes.taps, sizes.shifts).swapaxes(2, 4)
+        ordered = np.take_along_axis(matrices, rows[:, None, None, None], axis=4).astype(np.int64)
+        return ordered if book.intervals > 1 else ordered[:, :, 0]
 
     bitmap = by_tap(report.kept)
     strongest_row = np.take_along_axis(np.argsort(rows), report.strongest // sizes.components, axis=1)
     is_weaker = np.arange(2) != strongest_row[..., None] // sizes.beams
+    strongest = 2 * sizes.beams * (report.strongest % sizes.shifts) + strongest_row
+    if book.rank == 1:
+        on_first_tap = bitmap[..., 0, :].reshape(count, 1, 2 * sizes.beams * sizes.shifts)
+        strongest = _kept_before(on_first_tap > 0, strongest)
 
     indices = {
         "i1,1": rotation_indices(report.rotation, book.rows),
@@ -95,10 +110,12 @@ def standard_indices(book: Codebook, report: Report) -> Indices:
     }
     if book.has_window:
         indices["i1,5"] = report.window % book.tap_choices
+    if book.intervals > 2:
+        indices["i1,10"] = report.shifts[..., 1] - 1
     return indices | {
         "i1,6": subset_index(_among_choices(book, report), book.tap_choices - 1),
         "i1,7": bitmap,
-        "i1,8": _kept_before(bitmap[:, :, 0] > 0, strongest_row) if book.rank == 1 else strongest_row,
+        "i1,8": strongest,
         "i2,3": REFERENCES - np.where(is_weaker, report.reference[..., None], 0),
         "i2,4": by_tap(AMPLITUDES - 1 - report.amplitudes) * bitmap,
         "i2,5": by_tap(report.phases) * bitmap,

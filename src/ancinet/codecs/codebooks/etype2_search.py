@@ -1,7 +1,7 @@
-"""The handset's search of the eType II codebook, for the best mean SGCS over layers and subbands.
+"""The handset's search of the eType II codebook, for the best mean SGCS over layers and units.
 
-Each subband's phase is free, and decides how few taps a layer needs. So the search alternates between quantising and
-turning the subbands towards the result.
+A unit is a subband in one interval. Its phase is free, and decides how few taps and Doppler shifts a layer needs. So
+the search alternates between quantising and turning the units towards the result.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ancinet.codecs.codebooks.etype2_book import AMPLITUDES, PHASES, REFERENCES, Codebook, Report
-from ancinet.codecs.codebooks.etype2_taps import choose_taps, exact_weights
+from ancinet.codecs.codebooks.etype2_shifts import choose_shifts, with_interval_gains
+from ancinet.codecs.codebooks.etype2_taps import choose_taps, exact_weights, levelling_weights
 from ancinet.codecs.codebooks.subsets import largest
 from ancinet.csi.precoders import unit_vectors
 
@@ -24,7 +25,7 @@ LEAST_AMPLITUDE = 2 ** (-(AMPLITUDES - 1) / 2)
 class Projection(NamedTuple):
     """Precoders on the strongest beams of a rotation, one row a candidate."""
 
-    values: np.ndarray  # [candidate, layer, subband, polarisation × beam]
+    values: np.ndarray  # [candidate, layer, unit, polarisation × beam]
     rotation: np.ndarray
     beams: np.ndarray
 
@@ -34,12 +35,12 @@ class Projection(NamedTuple):
 
 class Fit(NamedTuple):
     report: Report
-    weights: np.ndarray  # [candidate, layer, subband]: what the subbands were multiplied by before quantising
-    scores: np.ndarray  # [candidate, layer]: the SGCS, summed over subbands
+    weights: np.ndarray  # [candidate, layer, unit]: what the units were multiplied by before quantising
+    scores: np.ndarray  # [candidate, layer]: the SGCS, summed over units
 
 
 def search(book: Codebook, precoders: np.ndarray) -> Report:
-    """The best report found for `precoders`, complex [sample, layer, subband, port]."""
+    """The best report found for `precoders`, complex [sample, layer, unit, port]."""
     precoders = unit_vectors(precoders)
     count = len(precoders)
     rotations = len(book.bases)
@@ -51,7 +52,7 @@ def search(book: Codebook, precoders: np.ndarray) -> Report:
     fit = _refine(book, finalists)
     fit = _rows(fit, _best_rows(fit.scores.sum(axis=1), min(FINALISTS, rotations), 1))
 
-    # Beams that hold everything suggest a word of the codebook, whose subbands' weights can be solved for.
+    # Beams that hold everything suggest a word of the codebook, whose units' weights can be solved for.
     held = _powers(projection.values).sum(axis=(1, 2, 3)).reshape(count, rotations)
     holds_all = held > NEARLY_ALL * _powers(precoders).sum(axis=(1, 2, 3))[:, None]
     for sample in np.flatnonzero(holds_all.any(axis=1)):
@@ -64,43 +65,53 @@ def search(book: Codebook, precoders: np.ndarray) -> Report:
 
 def _project(book: Codebook, precoders: np.ndarray) -> Projection:
     """A candidate for each sample and rotation."""
-    count, layers, subbands, _ = precoders.shape
+    count, layers, units, _ = precoders.shape
     rotations, all_beams, ports = book.bases.shape
-    vectors = layers * subbands * 2
+    vectors = layers * units * 2
     on_all = precoders.reshape(count, 1, vectors, ports) @ book.bases.conj().swapaxes(1, 2)
     on_all = on_all.reshape(count * rotations, vectors, all_beams)
     beams = largest(_powers(on_all).sum(axis=1), book.sizes.beams)
     values = np.take_along_axis(on_all, beams[:, None], axis=2)
-    values = values.reshape(count * rotations, layers, subbands, 2 * book.sizes.beams)
+    values = values.reshape(count * rotations, layers, units, 2 * book.sizes.beams)
     return Projection(values, np.tile(np.arange(rotations), count), beams)
 
 
 def _on_strongest_beam(values: np.ndarray) -> np.ndarray:
-    """Weights that put the subbands in phase on each layer's strongest beam."""
+    """Weights that put the units in phase on each layer's strongest beam."""
     strongest = _powers(values).sum(axis=2).argmax(axis=2)
     return _phasors(np.take_along_axis(values, strongest[..., None, None], axis=3)[..., 0].conj())
 
 
-def _on_neighbours(values: np.ndarray) -> np.ndarray:
-    """Weights that put each subband in phase with the one before."""
-    steps = _phasors(np.vecdot(values[:, :, 1:], values[:, :, :-1]))
-    return np.pad(steps, ((0, 0), (0, 0), (1, 0)), constant_values=1).cumprod(axis=2)
+def _on_neighbours(book: Codebook, values: np.ndarray) -> np.ndarray:
+    """Weights that put each interval in phase with the one before, and then each subband."""
+    count, layers, units, rows = values.shape
+    by_subband = values.reshape(count, layers, book.intervals, book.subbands, rows).swapaxes(2, 3)
+    over_time = _chained(by_subband)
+    steadied = (by_subband * over_time[..., None]).reshape(count, layers, book.subbands, book.intervals * rows)
+    return (over_time * _chained(steadied)[..., None]).swapaxes(2, 3).reshape(count, layers, units)
+
+
+def _chained(vectors: np.ndarray) -> np.ndarray:
+    """Phasors [..., vector] that put each of `vectors` [..., vector, entry] in phase with the one before."""
+    steps = np.ones(vectors.shape[:-1], np.complex64)
+    steps[..., 1:] = _phasors(np.vecdot(vectors[..., 1:, :], vectors[..., :-1, :]))
+    return steps.cumprod(axis=-1)
 
 
 def _refine(book: Codebook, projection: Projection) -> Fit:
-    """Try both starts, and go on from whichever suits each layer."""
-    first, second = (
-        _align(book, projection, start(projection.values), TRIAL_ALIGNMENTS)
-        for start in (_on_strongest_beam, _on_neighbours)
-    )
-    weights = np.where((first.scores >= second.scores)[..., None], first.weights, second.weights)
-    return _best_of([first, second, _align(book, projection, weights, FINAL_ALIGNMENTS)])
+    """Try both starts with every second Doppler shift, and go on from whichever suits each layer."""
+    starts = _on_strongest_beam(projection.values), _on_neighbours(book, projection.values)
+    second_shifts = range(1, book.intervals) or [None]
+    trials = [_align(book, projection, start, TRIAL_ALIGNMENTS, shift) for start in starts for shift in second_shifts]
+    best = np.argmax([trial.scores for trial in trials], axis=0)
+    weights = np.choose(best[..., None], [trial.weights for trial in trials])
+    return _best_of([*trials, _align(book, projection, weights, FINAL_ALIGNMENTS)])
 
 
 def _solve(book: Codebook, candidates: Projection, precoders: np.ndarray, searched: np.ndarray) -> Fit | None:
-    """The best fit of one sample's `candidates` if its `precoders` [layer, subband, port] are a word.
+    """The best fit of one sample's `candidates` if its `precoders` [layer, unit, port] are a word.
 
-    `searched` [layer, subband] are the weights that the alignments came to.
+    `searched` [layer, unit] are the weights that the alignments came to.
     """
     solutions = [exact_weights(book, layer) for layer in precoders]
     if not all(map(len, solutions)):
@@ -110,20 +121,23 @@ def _solve(book: Codebook, candidates: Projection, precoders: np.ndarray, search
     for layer, solved in enumerate(solutions):
         # Each layer is tried alone, so that another's wrong weights cannot take its coefficients.
         values = candidates.values[:, layer : layer + 1]
-        options = np.vstack([solved, searched[layer], _on_strongest_beam(values)[0]])
-        alone = candidates._replace(values=values).rows(np.repeat(np.arange(count), len(options)))
-        tried = _align(book, alone, np.tile(options, (count, 1))[:, None], 1)
+        shared = np.tile(np.vstack([solved, searched[layer]]), (count, 1, 1))
+        options = np.hstack([shared, levelling_weights(values[:, 0])])  # [candidate, option, unit]
+        if book.intervals > 1:
+            options = np.hstack([options, with_interval_gains(book, values[:, 0], options)])
+        alone = candidates._replace(values=values).rows(np.repeat(np.arange(count), options.shape[1]))
+        tried = _align(book, alone, options.reshape(-1, 1, book.units), 1)
         scores = tried.scores - COEFFICIENT_COST * tried.report.kept.sum(axis=2)
-        weights[:, layer] = options[scores.reshape(count, len(options)).argmax(axis=1)]
+        weights[:, layer] = options[np.arange(count), scores.reshape(count, -1).argmax(axis=1)]
     fit = _align(book, candidates, weights, FINAL_ALIGNMENTS)
     return _rows(fit, _best_rows(fit.scores.sum(axis=1), count, 1))
 
 
-def _align(book: Codebook, projection: Projection, weights: np.ndarray, rounds: int) -> Fit:
-    """The best of `rounds` reports, from `weights` [candidate, layer, subband] on."""
+def _align(book: Codebook, projection: Projection, weights: np.ndarray, rounds: int, shift: int | None = None) -> Fit:
+    """The best of `rounds` reports, from `weights` [candidate, layer, unit] on. `shift` fixes d_1."""
     fits = []
     for _ in range(rounds):
-        report = _quantise(book, projection._replace(values=projection.values * weights[..., None]))
+        report = _quantise(book, projection._replace(values=projection.values * weights[..., None]), shift)
         reported = book.in_beams(report)
         matches = np.vecdot(projection.values, reported)
         energies = np.vecdot(reported, reported).real
@@ -133,11 +147,15 @@ def _align(book: Codebook, projection: Projection, weights: np.ndarray, rounds: 
     return _best_of(fits)
 
 
-def _quantise(book: Codebook, projection: Projection) -> Report:
-    window, taps, matrices = choose_taps(book, projection.values)
-    strongest = np.abs(matrices[..., 0]).argmax(axis=2) * book.sizes.components
-    is_strongest = np.arange(book.sizes.places) == strongest[..., None]
-    coefficients = matrices.reshape(is_strongest.shape)
+def _quantise(book: Codebook, projection: Projection, shift: int | None) -> Report:
+    sizes = book.sizes
+    shifts, by_tap = choose_shifts(book, projection.values, shift)
+    window, taps, matrices = choose_taps(book, by_tap)
+    coefficients = matrices.reshape(*taps.shape[:2], sizes.places)
+    places = np.arange(sizes.places)
+    on_first_tap = places[places % sizes.components < sizes.shifts]
+    strongest = on_first_tap[np.abs(coefficients[..., on_first_tap]).argmax(axis=2)]
+    is_strongest = places == strongest[..., None]
 
     # Every coefficient is relative to its layer's strongest.
     peaks = np.take_along_axis(coefficients, strongest[..., None], axis=2)
@@ -159,7 +177,7 @@ def _quantise(book: Codebook, projection: Projection) -> Report:
     kept = is_strongest | _within_caps(book, np.where(is_useful, np.abs(coefficients), 0))
     kept &= is_live  # an empty bitmap stands for a layer of zeros
     shared = projection.rotation, projection.beams, window
-    return Report(*shared, taps, kept, strongest, reference.astype(np.int64), amplitudes, phases)
+    return Report(*shared, taps, shifts, kept, strongest, reference.astype(np.int64), amplitudes, phases)
 
 
 def _within_caps(book: Codebook, worth: np.ndarray) -> np.ndarray:

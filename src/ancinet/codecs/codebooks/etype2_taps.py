@@ -8,6 +8,7 @@ import numpy as np
 
 from ancinet.codecs.codebooks.etype2_book import Codebook
 from ancinet.codecs.codebooks.subsets import largest
+from ancinet.csi.precoders import unit_vectors
 
 AS_STRONG = 0.98  # of the strongest coefficient's power: either may then stand as the strongest
 SETS_A_SIZE = 3
@@ -17,19 +18,19 @@ NO_LOSS = 1e-3  # of a subband's energy
 class Support(NamedTuple):
     window: np.ndarray  # [sample]
     taps: np.ndarray  # [sample, layer, tap]
-    coefficients: np.ndarray  # [sample, layer, polarisation × beam, component], the strongest on component 0
+    coefficients: np.ndarray  # [sample, layer, polarisation × beam, component], the strongest on tap 0
 
 
-def choose_taps(book: Codebook, values: np.ndarray) -> Support:
-    """The strongest taps of `values` [sample, layer, subband, polarisation × beam], from each layer's peak on."""
-    by_tap = book.delays.conj() @ values
+def choose_taps(book: Codebook, by_tap: np.ndarray) -> Support:
+    """The strongest taps of `by_tap` [sample, layer, tap, shift, polarisation × beam], from each layer's peak on."""
+    count, rank, _, _, rows = by_tap.shape
     powers = np.square(np.abs(by_tap))
-    peaks = powers.max(axis=3)
-    tap_powers = powers.sum(axis=3)
+    peaks = powers.max(axis=(3, 4))
+    tap_powers = powers.sum(axis=(3, 4))
     if book.has_window:
         window, first = _place_window(book, tap_powers, peaks)
     else:
-        window = np.zeros(len(values), np.int64)
+        window = np.zeros(count, np.int64)
         first = peaks.argmax(axis=2)
 
     offsets = np.arange(book.subbands)
@@ -39,10 +40,10 @@ def choose_taps(book: Codebook, values: np.ndarray) -> Support:
     shifted[..., 0] = np.inf  # tap 0 is always chosen
     taps = largest(shifted, book.sizes.taps)
 
-    samples = np.arange(len(values))[:, None, None]
-    layers = np.arange(values.shape[1])[:, None]
+    samples = np.arange(count)[:, None, None]
+    layers = np.arange(rank)[:, None]
     coefficients = by_tap[samples, layers, (first[..., None] + taps) % book.subbands]
-    return Support(window, taps, coefficients.swapaxes(2, 3))
+    return Support(window, taps, coefficients.reshape(count, rank, book.sizes.components, rows).swapaxes(2, 3))
 
 
 def _place_window(book: Codebook, tap_powers: np.ndarray, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,20 +69,41 @@ def _place_window(book: Codebook, tap_powers: np.ndarray, peaks: np.ndarray) -> 
 
 
 def exact_weights(book: Codebook, layer: np.ndarray) -> np.ndarray:
-    """Weights [candidate, subband] that put all of `layer` [subband, port] on a few taps. There may be none.
+    """Weights [candidate, unit] that put all of `layer` [unit, port] on a few taps. There may be none.
 
     A word of the codebook has lost each subband's gain and phase. These are the ways to give them back.
     """
-    vectors = layer.astype(np.complex128)
-    gram = vectors.conj() @ vectors.T
+    by_interval = layer.reshape(book.intervals, book.subbands, -1)
     found: list[np.ndarray] = []
     for tap_sets in _tap_sets(book.subbands, book.sizes.taps, book.has_window):
-        delays = np.exp(2j * np.pi * tap_sets[..., None] * np.arange(book.subbands) / book.subbands)
-        outside = np.eye(book.subbands) - delays.swapaxes(1, 2) @ delays.conj() / book.subbands
-        losses, weights = np.linalg.eigh(gram * outside)
-        best_sets = np.argsort(losses[:, 0])[:SETS_A_SIZE]
-        found.extend(weights[best_sets[losses[best_sets, 0] < NO_LOSS], :, 0])
-    return np.array(found, np.complex64).reshape(-1, book.subbands) * book.subbands**0.5
+        losses, weights = confining_weights(by_interval, tap_sets)
+        worst = losses.max(axis=0)
+        best_sets = np.argsort(worst)[:SETS_A_SIZE]
+        found.extend(weights.swapaxes(0, 1)[best_sets[worst[best_sets] < NO_LOSS]])
+    return np.array(found, np.complex64).reshape(-1, book.units)
+
+
+def confining_weights(vectors: np.ndarray, bin_sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weigh `vectors` [..., point, entry] so that their DFT over the points lies on each of `bin_sets` [set, bin].
+
+    It gives the energy [..., set] that stays outside, and the weights [..., set, point], whose mean power is 1.
+    """
+    points = vectors.shape[-2]
+    precise = vectors.astype(np.complex128)
+    gram = precise.conj() @ precise.swapaxes(-1, -2)
+    waves = np.exp(2j * np.pi * bin_sets[..., None] * np.arange(points) / points)
+    outside = np.eye(points) - waves.swapaxes(1, 2) @ waves.conj() / points
+    losses, weights = np.linalg.eigh(gram[..., None, :, :] * outside)
+    return losses[..., 0], weights[..., 0] * points**0.5
+
+
+def levelling_weights(values: np.ndarray) -> np.ndarray:
+    """Weights [..., row, point] that make each row of `values` [..., point, row] one coefficient.
+
+    Evenly spaced bins, such as taps 0 and N3 / 2, fit many weights. A row with one coefficient tells which is right.
+    """
+    rows = values.swapaxes(-1, -2)
+    return unit_vectors(1 / np.where(np.abs(rows) > 1e-6, rows, 1)) * rows.shape[-1] ** 0.5
 
 
 @cache
