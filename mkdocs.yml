@@ -10,6 +10,7 @@ nav:
   - The path codec: paths.md
   - Precoders and eType II: precoders.md
   - Ranks and throughput: throughput.md
+  - Prediction: prediction.md
   - Deployment: deployment.md
   - Results: results.md
   - On a GPU: gpu.md
