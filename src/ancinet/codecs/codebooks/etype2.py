@@ -54,7 +54,7 @@ class EType2Codec(CodebookCodec[Codebook]):
     """Release 16's codebook, on the arrays of Release 19 too."""
 
     name = "etype2"
-    settings = ("combination", "precoders_a_subband", "rank", "subbands")
+    settings: tuple[str, ...] = ("combination", "precoders_a_subband", "rank", "subbands")
     precoders_a_subband: int | None = None  # R. By default, the least that the link allows
     usual_combination = 4
 

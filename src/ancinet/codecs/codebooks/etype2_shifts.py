@@ -50,8 +50,13 @@ def with_interval_gains(book: Codebook, values: np.ndarray, weights: np.ndarray)
     pairs = np.array([(0, second) for second in range(1, book.intervals // 2 + 1)])
     _, confining = confining_weights(places, pairs)
     gains = np.concatenate([confining.astype(np.complex64), levelling_weights(places)], axis=2)
-    magnitudes = np.abs(book.dopplers.conj() @ (gains[..., None] * places[:, :, None]))
+    weighted = gains[..., None] * places[:, :, None]  # [candidate, option, gain, interval, place]
+    magnitudes = np.abs(book.dopplers.conj() @ weighted)
     coefficients = (magnitudes > NEGLIGIBLE * magnitudes.max(axis=(3, 4), keepdims=True)).sum(axis=(3, 4))
+
+    # Gains that silence an interval may leave few coefficients too, but they lose its precoders.
+    norms = np.linalg.norm(weighted, axis=4)
+    coefficients = np.where(norms.min(axis=3) > NEGLIGIBLE * norms.max(axis=3), coefficients, np.inf)
 
     option, gain = np.divmod(largest(-coefficients.reshape(count, -1), SPARSEST_TRIED), gains.shape[2])
     candidates = np.arange(count)[:, None]
