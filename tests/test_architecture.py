@@ -14,7 +14,6 @@ MAY_IMPORT = {
     "sources": {"core", "csi"},
     "bitstream": {"core", "csi"},
     "multipath": {"core", "csi", "bitstream"},
-    "prediction": {"core", "csi", "multipath", "sources"},
     "backends": {"core", "networks"},
     "networks": {"core"},
     "codecs": BELOW_CODECS,

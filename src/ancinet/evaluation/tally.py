@@ -86,7 +86,7 @@ class Tally:
             if self.denoisers and codec.can_denoise:
                 denoised = codec.denoise(estimates.to_send)
                 self.add(row._replace(label=f"{label} (denoiser)"), judge.verdicts(denoised, row.ahead))
-            if getattr(codec, "predicts_for_itself", False):
+            if codec.predicts_for_itself:
                 self._add_budgets(judge, row, looking_ahead(codec, row.ahead), estimates.noisy, lost)
             elif codec.task == "precoder" and not isinstance(codec, RankChooser):
                 self._add_budgets(judge, row, codec, target, lost)

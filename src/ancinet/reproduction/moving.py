@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from ancinet.codecs.model_file import load
 from ancinet.evaluation import figures
 from ancinet.evaluation.scores import PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
@@ -41,7 +42,9 @@ def moving_panels(study: Study) -> list[Panel]:
     told = score(bits=size.bits, loss=LOSS)
     untold = score({"paths": "paths"}, bits=size.bits, loss=LOSS, untold=True)
     with_losses = [*_named(lossless, "none lost"), *_named(told, "told"), *_named(untold, "untold")]
-    predicted = score(cnr=FAST_CNR_DB, bits=MANY_BITS, speed=FAST_KMH, ahead=size.aheads)
+    # One interval a report is where the Doppler codebook does best at this speed.
+    rivals = MODELS | {"eType II Doppler": load("etype2-doppler", intervals=1)}
+    predicted = score(rivals, cnr=FAST_CNR_DB, bits=MANY_BITS, speed=FAST_KMH, ahead=size.aheads)
     return [
         Panel("the usual mix", "bits", by_bits),
         Panel(f"one speed, {FEW_BITS} bits", "speed_kmh", by_speed),
