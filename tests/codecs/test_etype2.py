@@ -187,6 +187,14 @@ def test_the_worked_examples(subbands, taps):
         assert (indices["i1,5"], indices["i1,6"][0]) == (5, 26)
 
 
+def test_a_word_on_evenly_spaced_taps_comes_back_exactly():
+    link = link_of(subbands=8)
+    coefficients = np.array([[1, 0.5j, 0, 0.25], [0.5, 0.25, 0.5, 0.125j]])
+    word = layer_of(link, beams_of(link, (1, 2), np.array([3, 9])), [0, 4], coefficients)
+    codec = ancinet.load("etype2", combination=5)
+    assert similarity(codec.decode(codec.encode(Csi(word[None, None, None], link))).values, word).min() > 0.9999
+
+
 @pytest.mark.parametrize("combination", LISTED)
 def test_every_layer_scores_as_another_implementations(combination, reference):
     layers = np.load(reference("uma-layers.npy"))[:, None]

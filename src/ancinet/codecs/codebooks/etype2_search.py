@@ -110,13 +110,23 @@ def _solve(book: Codebook, candidates: Projection, precoders: np.ndarray, search
     for layer, solved in enumerate(solutions):
         # Each layer is tried alone, so that another's wrong weights cannot take its coefficients.
         values = candidates.values[:, layer : layer + 1]
-        options = np.vstack([solved, searched[layer], _on_strongest_beam(values)[0]])
-        alone = candidates._replace(values=values).rows(np.repeat(np.arange(count), len(options)))
-        tried = _align(book, alone, np.tile(options, (count, 1))[:, None], 1)
+        shared = np.tile(np.vstack([solved, searched[layer]]), (count, 1, 1))
+        options = np.hstack([shared, _levelling_rows(values[:, 0])])  # [candidate, option, subband]
+        alone = candidates._replace(values=values).rows(np.repeat(np.arange(count), options.shape[1]))
+        tried = _align(book, alone, options.reshape(-1, 1, book.subbands), 1)
         scores = tried.scores - COEFFICIENT_COST * tried.report.kept.sum(axis=2)
-        weights[:, layer] = options[scores.reshape(count, len(options)).argmax(axis=1)]
+        weights[:, layer] = options[np.arange(count), scores.reshape(count, -1).argmax(axis=1)]
     fit = _align(book, candidates, weights, FINAL_ALIGNMENTS)
     return _rows(fit, _best_rows(fit.scores.sum(axis=1), count, 1))
+
+
+def _levelling_rows(values: np.ndarray) -> np.ndarray:
+    """Weights [candidate, row, subband] that make each row of `values` [candidate, subband, row] one coefficient.
+
+    Evenly spaced taps, such as 0 and N3 / 2, fit many weights. A row that has one coefficient tells which is right.
+    """
+    rows = values.swapaxes(1, 2)
+    return unit_vectors(1 / np.where(np.abs(rows) > 1e-6, rows, 1)) * rows.shape[2] ** 0.5
 
 
 def _align(book: Codebook, projection: Projection, weights: np.ndarray, rounds: int) -> Fit:
