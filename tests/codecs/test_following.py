@@ -18,7 +18,9 @@ def moving(users, steps, turn=0.15, seed=0):
     """Channels of twenty paths, each of which turns by up to `turn` radians a report."""
     rng = np.random.default_rng(seed)
     spreads = ((0.08, 52), (0.4, 8), (0.2, 2), (turn / (2 * np.pi), steps))
-    waves = [np.exp(2j * np.pi * rng.uniform(-reach, reach, (users, 20, 1)) * np.arange(size)) for reach, size in spreads]
+    waves = [
+        np.exp(2j * np.pi * rng.uniform(-reach, reach, (users, 20, 1)) * np.arange(size)) for reach, size in spreads
+    ]
     gains = rng.normal(size=(users, 20, 2, 4)).view(complex) * 0.85 ** np.arange(20)[:, None, None]
     values = np.einsum("ukf,ukc,ukr,ukt,ukap->utafpcr", *waves, gains, optimize=True)
     return Csi(values.reshape(users, steps, 2, 52, 32), LINK)
@@ -52,7 +54,9 @@ def test_memory_helps_slow_users(rank):
 
 def test_memory_costs_fast_users_little(codec):
     wanted = ancinet.precoders(moving(6, 16, turn=3))
-    scores = [late_score(each.decode(each.encode(wanted, BITS)), wanted) for each in (codec, ancinet.load(codec, alone=True))]
+    scores = [
+        late_score(each.decode(each.encode(wanted, BITS)), wanted) for each in (codec, ancinet.load(codec, alone=True))
+    ]
     assert scores[0] > scores[1] - 0.008
 
 
@@ -61,7 +65,9 @@ def test_cutting_a_sequence_short_changes_no_earlier_payload(codec, slow, steps)
     np.testing.assert_array_equal(codec.encode(first(slow, steps), BITS).rows, codec.encode(slow, BITS).rows[:, :steps])
 
 
-@pytest.mark.parametrize(("name", "settings"), [("paths", {"rank": 1}), ("paths", {"rank": 1, "ahead": 1}), ("etype2", {})])
+@pytest.mark.parametrize(
+    ("name", "settings"), [("paths", {"rank": 1}), ("paths", {"rank": 1, "ahead": 1}), ("etype2", {})]
+)
 def test_the_two_ends_do_one_report_at_a_time_what_a_file_does(name, settings, tmp_path):
     codec = ancinet.load(name, **settings)
     noisy = ancinet.add_noise(moving(1, 6), 15, seed=0)

@@ -12,7 +12,10 @@ def precoders(panel, rank, subbands=13, users=6):
     rng = np.random.default_rng(0)
     sizes = 4 * subbands, panel.columns, panel.rows
     reaches = 0.05, 1, 1
-    waves = [np.exp(2j * np.pi * reach * rng.random((users, 5, 1)) * np.arange(size)) for size, reach in zip(sizes, reaches, strict=True)]
+    waves = [
+        np.exp(2j * np.pi * reach * rng.random((users, 5, 1)) * np.arange(size))
+        for size, reach in zip(sizes, reaches, strict=True)
+    ]
     gains = rng.normal(size=(users, 5, 4, 2 * panel.polarisations)).view(complex) * 0.7 ** np.arange(5)[:, None, None]
     values = np.einsum("ukf,ukc,ukr,ukap->uafpcr", *waves, gains, optimize=True)
     link = Link(panel, Band(sizes[0], uncut=sizes[0]), 4)
@@ -24,7 +27,9 @@ def score(codec, wanted, bits):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3, 4])
-@pytest.mark.parametrize(("panel", "subbands"), [(Panel(8, 2, 2), 13), (Panel(4, 4, 2), 18), (Panel(16, 4, 2), 7)], ids=str)
+@pytest.mark.parametrize(
+    ("panel", "subbands"), [(Panel(8, 2, 2), 13), (Panel(4, 4, 2), 18), (Panel(16, 4, 2), 7)], ids=str
+)
 def test_one_model_beats_etype2_at_every_rank_on_every_array(panel, subbands, rank):
     wanted = precoders(panel, rank, subbands)
     codebook = ancinet.load("etype2", combination=4)
@@ -36,7 +41,9 @@ def test_one_model_beats_etype2_at_every_rank_on_every_array(panel, subbands, ra
 def test_decoded_layers_are_orthonormal(panel):
     codec = ancinet.load("paths")
     layers = codec.decode(codec.encode(precoders(panel, 3), 400)).values[:, 0].swapaxes(1, 2)
-    np.testing.assert_allclose(layers @ layers.conj().swapaxes(2, 3), np.broadcast_to(np.eye(3), (6, 13, 3, 3)), atol=1e-3)
+    np.testing.assert_allclose(
+        layers @ layers.conj().swapaxes(2, 3), np.broadcast_to(np.eye(3), (6, 13, 3, 3)), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("rank", [1, 2, 4])

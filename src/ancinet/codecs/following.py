@@ -6,7 +6,6 @@ own count, so it never applies an update to another state than the one that it w
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 

@@ -11,8 +11,8 @@ from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS, Reports, payload_bytes
 from ancinet.codecs.base import Cost
 from ancinet.codecs.following import FollowingCodec
-from ancinet.codecs.memory import Memory
 from ancinet.codecs.image import with_unexplained
+from ancinet.codecs.memory import Memory
 from ancinet.codecs.options import RatioOptions
 from ancinet.codecs.path_site import RAREST_FLAG, PathSite
 from ancinet.codecs.precoder import PrecoderCodec
@@ -248,7 +248,9 @@ class PathCodec(FollowingCodec):
         if len(coders) > 1:
             trials = [coder.fit(csi.plain, TRIAL_PATHS, np.zeros(len(csi))) for coder in coders]
             variants = np.argmin([each.fits.residuals[np.arange(len(csi)), each.counts - 1] for each in trials], axis=0)
-        return [_Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants.tolist())]
+        return [
+            _Choice(variant, coders[variant], np.flatnonzero(variants == variant)) for variant in set(variants.tolist())
+        ]
 
     def _recognises(self, csi: Csi) -> Any:
         return self.trained.recognises(csi) if self.trained and self.trained.takes(csi.link) else False

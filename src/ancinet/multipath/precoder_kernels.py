@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ancinet.bitstream import range_coder as rc
-from ancinet.core.jit import ONE, ZERO, allocating, inner, kernel
+from ancinet.core.jit import ONE, allocating, inner, kernel
 from ancinet.multipath import algebra, atoms, budget, plans, syntax, targets
 from ancinet.multipath.alignment import Transforms, as_they_are, new_workspace, retarget
 from ancinet.multipath.budget import Search, Steps

@@ -127,7 +127,13 @@ def encode(
 
 @kernel
 def decode(
-    space: Space, tables: Tables, predictions: np.ndarray, steps: Steps, bits: int, payload: np.ndarray, model: np.ndarray
+    space: Space,
+    tables: Tables,
+    predictions: np.ndarray,
+    steps: Steps,
+    bits: int,
+    payload: np.ndarray,
+    model: np.ndarray,
 ) -> tuple[int, np.ndarray]:
     """Fill `model`, and return the step and the paths' records."""
     coder = rc.start(rc.READ, payload)
