@@ -30,9 +30,9 @@ def generated():
     budgets = 64, 128, 256, 512, 1024
     for scenario, shipped in ("indoor", ["paths-indoor", "ancinet-indoor-16"]), ("outdoor", ["paths-outdoor"]):
         models = {name: name for name in ["paths", *shipped]}
-        models["klt"] = ancinet.train(scenario, codec="klt", ratio="1/4", samples=4000)
+        models["klt"] = ancinet.train(scenario, codec="klt", ratio="1/4")
         show(scenario, models, scenario, budgets, samples=1000)
-    klt = ancinet.train("uma", codec="klt", ratio="1/8", samples=500)
+    klt = ancinet.train("uma", codec="klt", ratio="1/8")
     show("uma", {"paths": "paths", "klt": klt}, "uma", (256, 512, 1024, 2048), samples=200)
 
 

@@ -128,6 +128,11 @@ def test_every_symbol_stays_possible_on_any_link(name, sizes):
     assert all(is_table(table) for table in priors.learned_tables(tables))
 
 
+def test_the_array_that_a_model_is_loaded_with_is_that_of_plain_data(general):
+    plain = plane_waves(Link(Panel(4, 4, 2), whole(24))).plain
+    assert round_trip(ancinet.load(general, array="4,4,2"), plain, 256) < -35 < round_trip(general, plain, 256)
+
+
 def test_a_band_past_the_limit_is_refused(general):
     with pytest.raises(AncinetError, match="8,192 subcarriers"):
         general.encode(np.ones((1, 8193, 1), complex))

@@ -21,7 +21,7 @@ from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import flag, given, takes
 from ancinet.core.threads import spans
 from ancinet.csi.data import Csi, as_csi
-from ancinet.csi.link import Link
+from ancinet.csi.link import Link, Panel
 from ancinet.csi.noise import with_known_noise
 from ancinet.csi.precoders import SUBBANDS
 from ancinet.csi.tasks import ChannelTask, PrecoderTask, Task
@@ -89,6 +89,11 @@ class Codec(ABC):
     def codes_precoders(self) -> bool:
         """Whether it can. One whose task is the channel may serve both tasks."""
         return self.task == "precoder" or "rank" in self.settings
+
+    def on_array(self, panel: Panel) -> Self:
+        """The codec for data on `panel` that does not name its array. It refuses a panel that it does not take."""
+        self.accept(Link(panel, self.bare_link().band, holds_precoders=self.task == "precoder"), "--array")
+        return self
 
     def to(self, device: Any) -> Self:
         """Choose where the codec runs. Only networks run on anything but the cpu."""

@@ -19,7 +19,7 @@ from ancinet.core.arrays import MAX_ENTRIES, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag, given, takes
-from ancinet.csi.link import Link, Panel
+from ancinet.csi.link import Panel
 from ancinet.csi.throughput import parse_snrs
 from ancinet.pretrained import predecessors, shipped_models
 
@@ -93,7 +93,7 @@ def load(model: Model, network: Any = None, *, array: Any = None, device: Any = 
     """Load a shipped model by name, or a model file.
 
     A model of your own network needs `network` again, as a class or as "module:Class": a file never imports code.
-    `array` (N1, N2, P) is the panel of plain arrays for a codebook; another model refuses one it was not made for.
+    `array` (N1, N2, P) is the panel of plain arrays for a codebook or a path codec; a network only checks its size.
     `device` is where a network runs: cpu, cuda, cuda:N or mps. A model refuses the settings that it has no use for.
     """
     if not isinstance(model, Codec | str | os.PathLike):
@@ -102,10 +102,9 @@ def load(model: Model, network: Any = None, *, array: Any = None, device: Any = 
         codec = codec_class(str(model))(array=array)
     else:
         codec = model if isinstance(model, Codec) else _from_file(model, network)
-    codec = configured(codec, given(Settings(**settings)))
     if array is not None:
-        coder = codec.inner if isinstance(codec, RankChooser) else codec
-        coder.accept(Link(Panel.parse(array), coder.bare_link().band, 1, None, coder.task == "precoder"), "--array")
+        codec = codec.on_array(Panel.parse(array))
+    codec = configured(codec, given(Settings(**settings)))
     return codec if device is None else codec.to(device)
 
 

@@ -20,7 +20,7 @@ from ancinet.core.arrays import Channels, Shape, Tensors, energies
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Link
+from ancinet.csi.link import Link, Panel
 from ancinet.csi.noise_floor import evident_noise_power
 from ancinet.csi.nulls import filled
 from ancinet.csi.precoders import SUBBANDS, USUAL_PANEL
@@ -59,6 +59,7 @@ class PathCodec(FollowingCodec):
         super().__init__(shape)
         self.model = model
         self.trained = trained
+        self.panel: Panel | None = None  # of data that does not name its array, if not that of training
         self.effort = USUAL_EFFORT
         self.settings = PrecoderCodec.settings if model.serves(relative=True) else ("effort", "alone")
         self.for_precoders = PrecoderCodec(SUBBANDS, USUAL_PANEL, model)  # takes the links that hold them
@@ -75,10 +76,16 @@ class PathCodec(FollowingCodec):
         self.for_precoders = copy.copy(self.for_precoders)
         self.for_precoders.configure(effort=self.effort)
 
+    def on_array(self, panel: Panel) -> Self:
+        codec = copy.copy(self)
+        codec.panel = panel
+        codec.for_precoders = self.for_precoders.on_array(panel)
+        return codec
+
     def accept(self, link: Link, source: str) -> Link:
         if link.holds_precoders:
             return self.for_precoders.accept(link, source)
-        known = self.site.link.panel if self.site.link else None
+        known = self.panel or (self.site.link.panel if self.site.link else None)
         if known and not link.panel.is_declared and known.ports == link.panel.ports and known.ports > known.columns:
             link = replace(link, panel=known)
         Frame(link, link.band.subcarriers).space  # noqa: B018 - it refuses what is past the limits

@@ -1,5 +1,6 @@
 """The path codec for precoders: one model for every budget, rank, array and number of subbands."""
 
+import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -56,6 +57,11 @@ class PrecoderCodec(FollowingCodec):
     def configure(self, **settings: Any) -> None:
         super().configure(**settings)
         effort_of(self.effort)
+
+    def on_array(self, panel: Panel) -> Self:
+        codec = copy.copy(self)
+        codec.panel = panel
+        return codec
 
     def accept(self, link: Link, source: str) -> Link:
         link = replace(link, panel=precoding_panel(link.panel, self.panel))

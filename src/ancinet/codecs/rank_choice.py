@@ -1,5 +1,6 @@
 """The handset's choice of rank, around any codec of precoders."""
 
+import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Link
+from ancinet.csi.link import Link, Panel
 from ancinet.csi.precoders import highest_rank, precoders_of
 from ancinet.csi.throughput import DEFAULT_SNR_DB, Downlink
 
@@ -46,6 +47,11 @@ class RankChooser(Codec):
         csi = self._predicted(self.read(data, **reading))
         check_channels(csi.link, "the input")
         return csi
+
+    def on_array(self, panel: Panel) -> Self:
+        codec = copy.copy(self)
+        codec.inner = self.inner.on_array(panel)
+        return codec
 
     def usual_subbands(self) -> int:
         return self.inner.usual_subbands()

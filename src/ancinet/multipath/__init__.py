@@ -5,5 +5,7 @@ the tables   model holds them; priors learns them; porting carries them to anoth
 fitting      sieve and pursuit find paths; gains solves for their gains and refines their positions
 rounding     budget searches the step; rounding, plans and placing turn paths into records; effort bounds it all
 the payload  syntax codes records; records turns them back into paths; residual and trellis code what they leave
+precoders    alignment chooses what to fit, with hermitian's small matrices
+memory       updates and update_kernels for precoders; tracks/ for channels
 batches      channel_kernels, precoder_kernels, residual_kernels
 """
