@@ -92,3 +92,14 @@ class NeuralOptions(RatioOptions):
         refuse_together(self, ("minutes", "epochs"), ("end_to_end", "denoiser"))
         for other in "end_to_end", "denoiser", "decoder", "teacher", "bits":
             refuse_together(self, (other, "denoiser_only"))
+
+
+@dataclass(frozen=True)
+class GroupOptions:
+    """Those that only csinet-lstm takes."""
+
+    group: Annotated[int | None, "Reports in a group of csinet-lstm. [default: 10, or all of a user's if fewer]"] = None
+    first_ratio: Annotated[str | float | None, "Of a group's first report. [default: 40% of the group's numbers]"] = (
+        None
+    )
+    width: Annotated[int | None, "Of csinet-lstm's LSTM; the paper's is a whole frame, 2048. [default: 128]"] = None
