@@ -90,7 +90,8 @@ def codec(request):
         else:
             cheap = {"epochs": 0.1, "ratio": "1/4", "network": network_for(name)}
             options = {field.name: cheap[field.name] for field in fields(kind.Options) if field.name in cheap}
-            yield ancinet.train(channels(200, seed=1), codec=name, **options)
+            steps = 2 if name == "csinet-lstm" else 1  # it learns only from sequences
+            yield ancinet.train(channels(200, seed=1, steps=steps), codec=name, **options)
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,11 @@ from typer import Option
 import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import progress_bar, training_line
-from ancinet.codecs.options import NeuralOptions
+from ancinet.codecs.options import GroupOptions, NeuralOptions
 from ancinet.sources.options import PairOptions, ReadOptions
 
 
-@o.offers(NeuralOptions, PairOptions, ReadOptions)
+@o.offers(NeuralOptions, GroupOptions, PairOptions, ReadOptions)
 def train(
     data: o.Data,
     output: o.Output,

@@ -16,8 +16,8 @@ from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs.base import Cost
 from ancinet.codecs.image import ImageCodec
-from ancinet.codecs.neural import build_network
 from ancinet.codecs.lstm_options import LstmOptions
+from ancinet.codecs.neural import build_network
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, whole_number
@@ -160,6 +160,8 @@ class CsiNetLstmCodec(ImageCodec):
         else:
             codewords, scales = self._unpack("later", rows, bits)
             frames = self._halves["later"].decoder(joined(state.codewords, state.scales, codewords, scales).numpy())
+        if not len(frames):  # an empty tensor cannot be viewed as complex
+            return frames, state._replace(frames=state.frames + 1)
         with torch.inference_mode(), one_torch_thread():
             corrected, cells = self._network.recurrence(to_planes(frames)[:, None], state.cells)
         images = scaling.multiply(to_channels(corrected[:, 0]), scales.numpy())

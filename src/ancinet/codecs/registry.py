@@ -19,6 +19,7 @@ NETWORKS = {
 }
 
 CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
+    "csinet-lstm": "ancinet.codecs.csinet_lstm:CsiNetLstmCodec",
     "klt": "ancinet.codecs.linear:KltCodec",
     "topk": "ancinet.codecs.topk:TopKCodec",
     "paths": "ancinet.codecs.paths:PathCodec",

@@ -11,9 +11,9 @@ from ancinet.backends.runner import Runner
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.scaling import HEADROOM
 from ancinet.codecs.csinet_lstm import CsiNetLstmCodec, handset
+from ancinet.codecs.lstm_options import LstmOptions
 from ancinet.codecs.model_file import load
 from ancinet.codecs.neural import NeuralCodec
-from ancinet.codecs.lstm_options import LstmOptions
 from ancinet.codecs.registry import NETWORKS
 from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
@@ -22,7 +22,9 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.networks.csinet_lstm import LAYERS, CsiNetLstm, Sizes, joined
 from ancinet.networks.layers import Autoencoder, Decoder, Encoder
+from ancinet.sources.base import GeneratedSource
 from ancinet.sources.images import Images
+from ancinet.sources.motion import Motion
 from ancinet.sources.pairs import Pairs
 from ancinet.training import initialise, ranks
 from ancinet.training.batches import Batch, as_tensor, prepare
@@ -36,7 +38,7 @@ from ancinet.training.run import Run
 from ancinet.training.step import Stage
 
 CPU = torch.device("cpu")
-STAGE_SHARES = {"first": 0.5, "later": 0.2, "together": 0.3}  # of the time
+STAGE_SHARES = {"first": 0.6, "later": 0.15, "together": 0.25}  # of the time
 GROUP_BATCH = 8
 GROUP_RATE = 0.25  # of CsiNet's: these stages refine a good start, and a batch holds few users
 CELL_GAIN = 4.0  # undoes an LSTM layer's two half-open gates
@@ -242,11 +244,17 @@ class LstmTraining:
 
 
 def _independent(frames: Images) -> Images:
-    return frames
+    """`frames` or, where a scenario draws without end, its still users: as cheap as a frame, and all different."""
+    scenario = frames.pairs.scenario
+    if not (frames.is_endless and isinstance(scenario, Motion)):
+        return frames
+    pairs = copy.copy(frames.pairs)
+    pairs.source = GeneratedSource(replace(scenario, steps=None, interval=None, speed=None), pairs.stream, pairs.users)
+    return Images(pairs, frames.window)
 
 
 def _open_lstm(lstm: nn.LSTM) -> None:
-    """Let a frame reach the top layer. Under PyTorch's own start it fades sevenfold in each, and the biases drown it."""
+    """Let a frame reach the top layer. From PyTorch's own start it fades in each, and the biases drown it."""
     width = lstm.hidden_size
     into_cell = slice(2 * width, 3 * width)  # of the rows, which are in the order input, forget, cell, output
     for name, parameter in lstm.named_parameters():

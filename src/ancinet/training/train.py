@@ -12,8 +12,8 @@ import numpy as np
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
-from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
-from ancinet.codecs.registry import CUSTOM, codec_class, is_network
+from ancinet.codecs.options import MODEL_ROLES, GroupOptions, NeuralOptions
+from ancinet.codecs.registry import CUSTOM, codec_class
 from ancinet.core.archive import digest
 from ancinet.core.atomic import PathLike, check_output
 from ancinet.core.errors import AncinetError
@@ -25,7 +25,7 @@ from ancinet.sources.pairs import Pairs
 from ancinet.training.recipes import Recipe, recipe_for
 from ancinet.training.run import Run, described
 
-GROUPS = NeuralOptions, PairOptions, ReadOptions
+GROUPS = NeuralOptions, GroupOptions, PairOptions, ReadOptions
 MEASURED_SAMPLES = 64
 MEASURED_BITS = 64, 256, 1024  # an antenna
 
@@ -57,7 +57,7 @@ def train(
     own_options = gather(kind.Options, options | models | {"codec": name})
     pair_options = gather(PairOptions, options)
     reading = gather(ReadOptions, options)
-    if is_network(name):
+    if issubclass(kind.Options, NeuralOptions):
         recipe = recipe_for(own_options.recipe, name, own_options.learning_rate)
         shape = next((model.shape for model in models.values()), None)
         pair_options = _by_recipe(pair_options, recipe, data)
