@@ -1,4 +1,5 @@
 import copy
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -175,8 +176,6 @@ def test_a_group_keeps_the_window_of_its_first_frame(trained):
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(training, tmp_path):
-    import signal
-
     def interrupt(progress):
         if progress.stage == "later" and progress.done < 0.4:
             signal.raise_signal(signal.SIGINT)
