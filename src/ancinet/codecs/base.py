@@ -413,6 +413,10 @@ class Codec(ABC):
         settings = [self.shape, self.decoder_settings()]
         return digest([*settings, "aligned"] if self.site.aligns else settings, tensors)
 
+    def mean_codeword_size(self, steps: int) -> int | None:
+        """The floats of one antenna in a report, over a user's first `steps` reports."""
+        return self.codeword_size
+
     def decoder_settings(self) -> Any:
         return [self.name, self.state()[0]]
 

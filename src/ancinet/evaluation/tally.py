@@ -131,12 +131,12 @@ class Tally:
             reports = codec.encode(csi, budget)
         return reports, transmit(codec, csi, budget, lost, self.timing.told)
 
-    def scores(self, receivers: int, noise: str, users: int, blocked: int) -> Iterator[Score]:
+    def scores(self, receivers: int, steps: int, noise: str, users: int, blocked: int) -> Iterator[Score]:
         costs = {label: codec.costs() for label, codec in self.codecs.items()}
         for row in self.measures:
             fields = self._summary(row)
             if row.label in costs:
-                size = self.codecs[row.label].codeword_size
+                size = self.codecs[row.label].mean_codeword_size(steps)
                 fields["codeword_size"] = None if fields["bits"] or not size else size * receivers
                 for half, cost in zip(("handset", "base_station"), costs[row.label], strict=True):
                     fields |= {f"{half}_parameters": cost.parameters, f"{half}_multiply_adds": cost.multiply_adds}

@@ -39,7 +39,8 @@ def _spelled(value: Any) -> str:
 
 def described(options: dict[str, Any]) -> dict[str, Any]:
     """Options as plain values, with no folders in them."""
-    return {name: str(value) if name in ("ratio", "key", "device") else plain(value) for name, value in options.items()}
+    as_text = "ratio", "first_ratio", "key", "device"
+    return {name: str(value) if name in as_text else plain(value) for name, value in options.items()}
 
 
 def plain(value: Any) -> Any:
