@@ -56,7 +56,8 @@ class Trial:
         if blocked:
             log.warning(f"{blocked} all-zero samples are left out of the scores")
         scored = self.users - blocked
-        return [each for tally in tallies for each in tally.scores(source.link.receivers, self.noise, scored, blocked)]
+        sizes = source.link.receivers, source.steps
+        return [each for tally in tallies for each in tally.scores(*sizes, self.noise, scored, blocked)]
 
     def _add_chunk(self, tallies: list[Tally], whole: Csi, span: slice, live: slice | np.ndarray) -> None:
         clean = whole[live]
