@@ -23,7 +23,7 @@ from ancinet.csi.noise_floor import evident_noise_power
 from ancinet.csi.nulls import filled
 from ancinet.csi.precoders import SUBBANDS, USUAL_PANEL
 from ancinet.multipath.channel_kernels import NO_FLAG
-from ancinet.multipath.coder import Fitted, PathCoder, Paths
+from ancinet.multipath.coder import Fitted, PathCoder, Paths, SentPaths
 from ancinet.multipath.effort import USUAL_EFFORT, effort_of
 from ancinet.multipath.frames import Frame
 from ancinet.multipath.geometry import make_space
@@ -151,6 +151,17 @@ class PathCodec(Codec):
             return channels
 
         return Csi.of_images(map_rows(decode, rows, rows=4 * _batch(link)), link)
+
+    def sent_paths(self, payload: np.ndarray, bits: int, link: Link) -> tuple[Frame, SentPaths]:
+        """The paths in one `payload` of a channel, uint8 [byte], and their frame. A linear code has none."""
+        variant_bits = len(self._periods(link)) - 1
+        flag_bits = self._flag_bits(link, bits - variant_bits)
+        variants, rows = sharing.split_payloads(payload[None], variant_bits, 1, bits)
+        coder = self._coders_on(link.with_band(nulls=()), flag_bits)[variants[0]]
+        sent = coder.sent_paths(rows[0], bits - variant_bits)
+        if PathSite.is_linear(rows, flag_bits)[0]:
+            sent = sent._replace(positions=sent.positions[:0], gains=sent.gains[:0])
+        return coder.frame, sent
 
     def denoise_reports(self, noisy: Csi) -> Csi:
         def denoise(some: Csi) -> Channels:

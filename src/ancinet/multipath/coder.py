@@ -73,6 +73,14 @@ class Encoded(NamedTuple):
     errors: np.ndarray  # [report], about the share of its energy that its paths miss, noise aside
 
 
+class SentPaths(NamedTuple):
+    """The paths in one payload."""
+
+    positions: np.ndarray  # [path, axis], in bins
+    gains: np.ndarray  # complex [path, rx × polarisation]
+    octave: float  # log2 of the step that they were rounded at
+
+
 @dataclass(frozen=True, eq=False)
 class PathCoder:
     """Takes channels, complex [report × rx, delay, angle], a few at a time, on the calling thread."""
@@ -165,6 +173,13 @@ class PathCoder:
         """Channels, complex [report × rx, delay, angle], from payloads, uint8 [report, byte]."""
         return self.frame.channels(*self._decode(payloads, bits))
 
+    def sent_paths(self, payload: np.ndarray, bits: int) -> SentPaths:
+        """From one `payload`, uint8 [byte]. Any residual is left out."""
+        paths, octaves, _ = self._read(np.array(payload[None]), bits)
+        count = paths.counts[0]
+        gains = paths.gains[0, :count].view(np.complex128) * np.exp2(octaves[0])
+        return SentPaths(paths.positions[0, :count], gains, float(octaves[0]))
+
     def render(self, fitted: Fitted) -> Channels:
         """The fitted paths as channels, before any rounding."""
         return self.frame.channels(images_of(self.space, fitted.paths), fitted.norms)
@@ -228,17 +243,22 @@ class PathCoder:
         points = OVERSAMPLING * (chosen[..., None] - space.origins[DELAY]) + np.arange(OVERSAMPLING)
         return Searched(chosen, points.reshape(len(images), -1))
 
-    def _decode(self, payloads: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
-        """Images in steps, and each one's step."""
-        payloads = np.array(payloads)
+    def _read(self, payloads: np.ndarray, bits: int) -> tuple[PathSets, np.ndarray, np.ndarray]:
+        """Paths with gains in steps, log2 of each step, and whether each payload has a residual."""
         paths = new_path_sets(self.space, len(payloads))
         octaves = np.empty(len(payloads))
         have_residuals = np.empty(len(payloads), bool)
         channel_kernels.decode(self.space, self.tables, payloads, self._form(bits), paths, octaves, have_residuals)
+        return paths, np.minimum(octaves, HIGHEST_OCTAVE), have_residuals
+
+    def _decode(self, payloads: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+        """Images in steps, and each one's step."""
+        payloads = np.array(payloads)
+        paths, octaves, have_residuals = self._read(payloads, bits)
         images = images_of(self.space, paths)
         for report in np.flatnonzero(have_residuals):
             images[report] += residual.read(self.space, self.tables, self._form(bits), payloads[report])
-        return images, np.exp2(np.minimum(octaves, HIGHEST_OCTAVE))
+        return images, np.exp2(octaves)
 
     def _missed(self, fitted: Fitted, payloads: np.ndarray, bits: int) -> np.ndarray:
         """What the one payload leaves of the one image."""

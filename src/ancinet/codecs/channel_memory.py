@@ -1,0 +1,112 @@
+"""The path codec's memory for channels: it follows each path, with its Doppler shift, as a track."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ancinet.bitstream.reports import payload_bytes
+from ancinet.codecs.memory import Written
+from ancinet.codecs.paths import PathCodec
+from ancinet.core.arrays import energies
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Link
+from ancinet.csi.noise_floor import estimate_noise_power
+from ancinet.csi.nulls import filled
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.tracks import fitting, syntax, waves
+from ancinet.multipath.tracks.encoder import best_update
+from ancinet.multipath.tracks.state import State, advanced, fresh_state, updated, waves_of
+
+WIDEST_JUMP = 100.0  # a report that is so many times stronger or weaker than the tracks has nothing to do with them
+LARGEST_GAIN = 2.0**112  # stray bytes must not overflow
+UPDATE_FREEDOM = 0.5  # of the noise that a report alone absorbs, what an update is taken to absorb
+MARGIN = 1.0
+
+
+class Followed(NamedTuple):
+    """What both ends know of one user."""
+
+    frame: Frame
+    state: State
+    alone: Csi | None = None  # the newest report, if it stood alone: it may hold more than paths
+
+
+class ChannelMemory:
+    """A `Memory` for the channels of one `link`."""
+
+    depth = 8
+
+    def __init__(self, codec: PathCodec, link: Link) -> None:
+        self.codec = codec
+        self.link = link
+
+    def write(self, past: Csi, shared: Followed | None, bits_alone: int, bits_of_update: int) -> Written:
+        newest = past.at(past.steps - 1)
+        payload = self.codec.encode_reports(newest, bits_alone)[0]
+        alone = Written(True, payload, self.read_alone(payload, bits_alone))
+        if shared is None or not _is_related(shared.state, newest):
+            return alone
+        noise = _noise_power(newest)
+        update = self._update(past, shared, noise, bits_of_update)
+        if update is None:
+            return alone
+        # Stein's estimate: a report alone seems nearer than it is, by the noise that it has absorbed.
+        absorbed = alone.shared.state.tracks.gains.size + len(alone.shared.state.tracks.gains)
+        distance_alone = self._distance(alone.shared, newest) + 2 * (1 - UPDATE_FREEDOM) * absorbed * noise
+        error_alone = max(distance_alone - noise * self.link.live_entries, 0)
+        return update if self._distance(update.shared, newest) < distance_alone + (MARGIN - 1) * error_alone else alone
+
+    def read_alone(self, payload: np.ndarray, bits: int) -> Followed:
+        frame, sent = self.codec.sent_paths(payload, bits, self.link)
+        return Followed(
+            frame, fresh_state(frame.space, *sent), self.codec.decode_reports(payload[None], bits, self.link)
+        )
+
+    def read_update(self, shared: Followed, payload: np.ndarray, bits: int) -> Followed:
+        space = shared.frame.space
+        own_bits = np.packbits(np.unpackbits(payload, count=bits))
+        return Followed(shared.frame, updated(space, shared.state, syntax.read(space, shared.state, own_bits)))
+
+    def coast(self, shared: Followed) -> Followed:
+        # With no Doppler shifts yet, the best guess is the report that stood alone.
+        return shared._replace(state=shared.state._replace(tracks=advanced(shared.state.tracks)))
+
+    def recovered(self, shared: Followed) -> Csi:
+        if shared.alone is not None:
+            return shared.alone
+        frame = shared.frame
+        tracks = shared.state.tracks
+        scale = np.abs(tracks.gains).max(initial=1e-300)
+        now = waves_of(frame.space, tracks, scale)
+        stack = waves.stack_of(waves.functions_of(frame.space, now.coordinates, fitting.NOW), now.gains)
+        image = stack.view(np.float32).transpose(2, 0, 3, 1).reshape(1, len(stack), -1)
+        return Csi.of_images(frame.channels(image, np.array([min(scale, LARGEST_GAIN)])), self.link)
+
+    def _update(self, past: Csi, shared: Followed, noise: float, bits: int) -> Written | None:
+        space = shared.frame.space
+        images, norms = shared.frame.images(filled(past).plain)
+        scale = float(norms[-1])
+        window = fitting.past_of(space, images, np.minimum(norms / scale, WIDEST_JUMP), noise / scale**2)
+        update = best_update(space, shared.state, window, scale, bits)
+        if update is None:
+            return None
+        payload = syntax.write(space, shared.state, update, payload_bytes(bits))
+        return Written(False, payload, Followed(shared.frame, updated(space, shared.state, update)))
+
+    def _distance(self, shared: Followed, report: Csi) -> float:
+        missed = report.stored - report.aligned(self.recovered(shared))
+        return float(energies(missed.reshape(-1, *self.link.shape)).sum())
+
+
+def _is_related(state: State, report: Csi) -> bool:
+    """Whether the tracks might help to describe `report`."""
+    ours = np.linalg.norm(state.tracks.gains)
+    theirs = np.sqrt(report.energies().item())
+    return bool(ours < WIDEST_JUMP * theirs and theirs < WIDEST_JUMP * ours)
+
+
+def _noise_power(report: Csi) -> float:
+    """In one entry."""
+    if report.noise_powers is not None:
+        return float(report.noise_powers.item())
+    return float(estimate_noise_power(report.plain).mean())
