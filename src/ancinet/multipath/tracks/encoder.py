@@ -40,6 +40,7 @@ DEATH_SIZE = -2  # half octaves from the step, below which a track is not worth 
 SIZE_SLACK = 3  # half octaves by which a size may be wrong
 STEP_TRIES = 12
 REFITS = 2
+BIRTH_SHARE = 0.3
 SPARE_BITS = 0.01  # for the range coder's own rounding
 
 
@@ -188,6 +189,7 @@ class _StepSearch:
             gain_tables=tables.gain_tables(self.tracks, self.births.sizes, step),
             other_bits=self.other_bits + level_bits[tables.table_for(syntax.STEP_CHANGE), abs(step - self.last_step)],
             bits=level_bits,
+            birth_share=BIRTH_SHARE,
         )
         rounded = rounding.best_within(problem, self.budget)
         return rounded._replace(error=rounded.error * size**2)

@@ -24,6 +24,7 @@ class Problem(NamedTuple):
     gain_tables: np.ndarray  # [track]
     other_bits: np.ndarray  # [births + 1], all but the moves and the levels, for each number of births
     bits: np.ndarray  # [table, magnitude]
+    birth_share: float  # of a birth's bits, that one report must repay
 
 
 class Rounded(NamedTuple):
@@ -79,7 +80,8 @@ def _round_gains(problem: Problem, multiplier: float, coefficients: np.ndarray, 
     survivors = tracks - (len(problem.other_bits) - 1)
     births = 0
     cost = 0.0
-    least = multiplier * problem.other_bits[0]
+    birth_multiplier = multiplier * problem.birth_share
+    least = birth_multiplier * problem.other_bits[0]
     for track in range(tracks):
         bits = problem.bits[problem.gain_tables[track]]
         for index in range(track * planes, (track + 1) * planes):
@@ -88,8 +90,8 @@ def _round_gains(problem: Problem, multiplier: float, coefficients: np.ndarray, 
             if track >= survivors:
                 cost += level * (level - 2 * coefficients[index]) + multiplier * bits[abs(level)]
         born = track + 1 - survivors
-        if born > 0 and cost + multiplier * problem.other_bits[born] < least:
-            least = cost + multiplier * problem.other_bits[born]
+        if born > 0 and cost + birth_multiplier * problem.other_bits[born] < least:
+            least = cost + birth_multiplier * problem.other_bits[born]
             births = born
     for index in range((survivors + births) * planes, len(levels)):
         levels[index] = 0
@@ -128,6 +130,9 @@ def _descend(problem: Problem, multiplier: float) -> Rounded:
                 levels[index] = proposed[index]
                 for move in range(len(pulls)):
                     pulls[move] -= change * problem.couplings[move, index]
+    planes = len(levels) // len(problem.gain_tables)
+    for index in range(len(levels) - (len(problem.other_bits) - 1) * planes, len(levels)):
+        error += (1 / problem.birth_share - 1) * levels[index] * (levels[index] - 2 * coefficients[index])
     return Rounded(moves, levels, births, _bits_of(problem, moves, levels, births), error)
 
 
