@@ -78,7 +78,7 @@ class ChannelMemory:
         tracks = shared.state.tracks
         scale = np.abs(tracks.gains).max(initial=1e-300)
         now = waves_of(frame.space, tracks, scale)
-        stack = waves.stack_of(waves.functions_of(frame.space, now.coordinates, fitting.NOW), now.gains)
+        stack = waves.stack_of(waves.functions_of(frame.space, now.coordinates, fitting.NOW), now.gains[:, None])
         image = stack.view(np.float32).transpose(2, 0, 3, 1).reshape(1, len(stack), -1)
         return Csi.of_images(frame.channels(image, np.array([min(scale, LARGEST_GAIN)])), self.link)
 

@@ -1,18 +1,13 @@
 """The update that brings the shared tracks nearest to the handset's own fit, now and over the next few reports."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
-from ancinet.bitstream import range_coder as rc
 from ancinet.multipath.geometry import DELAY, Space
 from ancinet.multipath.syntax import FINE
 from ancinet.multipath.tracks import fitting, rounding, syntax, tables, waves
-from ancinet.multipath.tracks.fitting import Past
-from ancinet.multipath.tracks.rounding import Problem, Rounded
+from ancinet.multipath.tracks.fitting import Past, Slope
+from ancinet.multipath.tracks.rounding import Rounded
 from ancinet.multipath.tracks.state import (
-    FUTURE,
     HIGHEST_SIZE,
     LOWEST_SIZE,
     MAX_TRACKS,
@@ -22,10 +17,12 @@ from ancinet.multipath.tracks.state import (
     Tracks,
     Update,
     advanced,
+    basis_of,
     from_bins,
     lengths,
     magnitude,
     move_units,
+    moved,
     revised,
     size_of,
     waves_of,
@@ -33,66 +30,58 @@ from ancinet.multipath.tracks.state import (
 )
 from ancinet.multipath.tracks.waves import DOPPLER, Waves
 
-BITS_A_BIRTH = 20  # at the least, beside its gains
+BITS_A_BIRTH = 18  # about, beside its gains
 BITS_A_TRACK = 2  # fewer than this cannot keep one up to date
 BITS_A_REVISION = 64  # for each death, and each change of size
-DEATH_SIZE = -2  # half octaves from the step, below which a track is not worth keeping
+MOVES_SHARE = 0.4  # of the bits, the most that moves take
+GAINS_SHARE = 0.25  # of the bits, the least that births leave
+MOVE_MULTIPLIER = 0.1  # the worth of a bit, in squared steps; a move goes on paying in later reports
+LONGEST_MOVE = 0.4  # bins
+BIRTH_ENERGY = 0.5  # in squared steps a gain, for a track to be worth its bits
+DEATH_ENERGY = 0.15  # and for it to be worth keeping
 SIZE_SLACK = 3  # half octaves by which a size may be wrong
 STEP_TRIES = 12
-REFITS = 2
-BIRTH_SHARE = 0.3
 SPARE_BITS = 0.01  # for the range coder's own rounding
 
 
 def best_update(space: Space, state: State, past: Past, scale: float, bits: int) -> Update | None:
     """An update of at most `bits`, if one fits. `state` must have tracks, and `past` is in units of `scale`."""
-    count = len(state.tracks.sizes)
-    fitted = _fit(space, state, past, scale, bits)
-    revision = _revision(space, state, Waves(fitted.coordinates[:count], scale * fitted.gains[:count]), bits)
-    tracks = revised(state.tracks, revision)
-    new = Waves(fitted.coordinates[count:], scale * fitted.gains[count:])
-    births = _births(space, new, state.step, _room(tracks, bits))
+    squared_step = float(magnitude(state.step) / scale) ** 2
+    stream = syntax.measuring()
 
-    stream = syntax.Stream(rc.MEASURE, np.zeros(0, np.uint8))
-    syntax.code_revision(stream, space, state, revision)
-    other_bits = [stream.bits_used()]
-    for index in range(len(births.sizes)):
-        syntax.code_birth(stream, space, state.step, tracks, births, index)
-        other_bits.append(stream.bits_used())
-    for born in range(len(other_bits)):
-        other_bits[born] += syntax.count_bits(born, syntax.BIRTH_COUNT, syntax.most_births(tracks))
+    fitted = waves_of(space, advanced(state.tracks), scale)
+    if state.is_fresh:
+        fitted = fitting.refined(space, past, fitting.with_dopplers(space, past, fitted))
+    slope = fitting.slope(space, past, fitted)
+    revision = _revision(space, state, Waves(fitted.coordinates, scale * slope.gains), bits)
+    tracks = revised(state.tracks, syntax.code_revision(stream, space, state, revision))
 
-    target = fitting.caught_up(space, past, fitted)
-    search = _StepSearch(space, state.step, tracks, births, target, scale, np.array(other_bits), bits - SPARE_BITS)
-    step, rounded = search.best()
-    if rounded.bits > search.budget:
-        return None
-    return Update(
-        revision=revision,
-        births=Births(*(each[: rounded.births] for each in births)),
-        step=step,
-        moves=rounded.moves.reshape(-1, len(tracks.sizes)),
-        levels=rounded.levels.reshape(-1, space.planes)[: len(tracks.sizes) + rounded.births],
-    )
+    if state.is_fresh or len(revision.deaths):
+        slope = fitting.slope(space, past, waves_of(space, tracks, scale))
+    moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, MOVES_SHARE * bits)
+    syntax.code_moves(stream, space, tracks, moves)
+    placed = moved(space, tracks, moves, state.step)
+
+    room = (1 - GAINS_SHARE) * bits - stream.bits_used()
+    most = min(int(room / (BITS_A_BIRTH + space.planes) + 0.5), _room(tracks, bits), syntax.MAX_BIRTHS)
+    residual = fitting.without(space, past, waves_of(space, placed, scale))
+    new = fitting.new_waves(space, residual, max(most, 0), BIRTH_ENERGY * squared_step * space.planes / 2)
+    births = _births(space, new._replace(gains=scale * new.gains), state.step)
+    while len(births.sizes) and _bits_of_births(space, state.step, tracks, births) > room:
+        births = Births(*(each[:-1] for each in births))
+    syntax.code_births(stream, space, state.step, tracks, births)
+
+    placed = with_births(placed, births)
+    changes = scale * fitting.gain_changes(space, past, waves_of(space, placed, scale))
+    coefficients = np.linalg.solve(basis_of(space, placed), changes).view(float)
+    budget = bits - SPARE_BITS - stream.bits_used()
+    step, rounded = _best_step(state.step, tracks, births, coefficients, budget)
+    return Update(revision, moves, births, step, rounded.levels) if rounded.bits <= budget else None
 
 
 def _room(tracks: Tracks, bits: int) -> int:
     """How many more tracks so many `bits` a report can follow."""
     return max(min(bits // BITS_A_TRACK, MAX_TRACKS) - len(tracks.sizes), 0)
-
-
-def _fit(space: Space, state: State, past: Past, scale: float, bits: int) -> Waves:
-    """The tracks as they should be now, then some that are missing."""
-    if state.is_fresh:
-        fitted = fitting.with_dopplers(space, past, waves_of(space, state.tracks, scale))
-    else:
-        fitted = waves_of(space, advanced(state.tracks), scale)
-    fitted = fitting.refined(space, past, fitted)
-    most = min(1 + bits // (BITS_A_BIRTH + 2 * space.planes), syntax.MAX_BIRTHS)
-    fitted = fitting.with_more(space, past, fitted, most)
-    for _ in range(REFITS):
-        fitted = fitting.refined(space, past, fitted)
-    return fitted
 
 
 def _revision(space: Space, state: State, fitted: Waves, bits: int) -> Revision:
@@ -101,13 +90,12 @@ def _revision(space: Space, state: State, fitted: Waves, bits: int) -> Revision:
     sizes = np.maximum(size_of(fitted.gains), size_of(tracks.gains))
     weakest = np.argsort(sizes)[: min(most, len(sizes) - 1)]
     # With no room left, a track must make way for any that is worth a birth.
-    least_size = state.step + (DEATH_SIZE if _room(tracks, bits) else 0)
-    deaths = weakest[sizes[weakest] < least_size]
+    least_energy = DEATH_ENERGY if _room(tracks, bits) else BIRTH_ENERGY
+    deaths = weakest[sizes[weakest] < state.step + np.log2(least_energy * space.planes / 2)]
     sizes = np.delete(sizes, deaths)
     if state.is_fresh:
         wanted = np.delete(from_bins(space, fitted.coordinates)[:, DOPPLER], deaths)
-        units = np.array([syntax.grid_unit(size, state.step) for size in sizes.tolist()])
-        return Revision(deaths, sizes, syntax.on_grid(wanted, units, lengths(space)[DOPPLER]))
+        return Revision(deaths, sizes, syntax.on_grid(wanted, _grid_units(sizes, state.step), lengths(space)[DOPPLER]))
     kept = np.delete(tracks.sizes, deaths)
     errors = np.abs(sizes - kept)
     worst = np.argsort(-errors)[:most]
@@ -116,80 +104,66 @@ def _revision(space: Space, state: State, fitted: Waves, bits: int) -> Revision:
     return Revision(deaths, kept, np.delete(tracks.coordinates[:, DOPPLER], deaths))
 
 
-def _births(space: Space, new: Waves, step: int, most: int) -> Births:
-    """The strongest of `new`, on their grids."""
-    strongest = np.argsort(-np.vecdot(new.gains, new.gains).real)[:most]
+def _moves(space: Space, tracks: Tracks, step: int, slope: Slope, multiplier: float, budget: float) -> np.ndarray:
+    """Int [moving axis, track]: those that are worth their bits, or fewer if they take more than `budget`."""
+    axes = len(waves.moving_axes(space))
+    units = np.tile(move_units(tracks.sizes, step) / FINE, axes)
+    curvature = slope.curvature * units * units[:, None]
+    chosen = tables.move_tables(tracks, axes).ravel()
+    level_bits = tables.level_tables().bits
+    while True:
+        moves = rounding.best_moves(curvature, slope.pulls * units, LONGEST_MOVE / units, chosen, level_bits, multiplier)
+        if not moves.any() or (level_bits[chosen, np.abs(moves)] - level_bits[chosen, 0]).sum() <= budget:
+            return moves.reshape(axes, -1)
+        multiplier *= 2
+
+
+def _grid_units(sizes: np.ndarray, step: int) -> np.ndarray:
+    return np.array([syntax.grid_unit(size, step) for size in sizes.tolist()], np.int64)
+
+
+def _births(space: Space, new: Waves, step: int) -> Births:
+    """`new`, strongest first, on their grids."""
+    strongest = np.argsort(-np.vecdot(new.gains, new.gains).real)
     sizes = size_of(new.gains[strongest])
     coordinates = from_bins(space, new.coordinates[strongest])
     if space.spans[DELAY] < space.periods[DELAY]:
         coordinates[:, DELAY] = np.clip(coordinates[:, DELAY], 0, lengths(space)[DELAY] - FINE // 2)
-    units = np.array([syntax.grid_unit(size, step) for size in sizes.tolist()], np.int64)
-    return Births(syntax.on_grid(coordinates, units[:, None], lengths(space)), sizes)
+    return Births(syntax.on_grid(coordinates, _grid_units(sizes, step)[:, None], lengths(space)), sizes)
 
 
-@dataclass(frozen=True, eq=False)
-class _StepSearch:
-    space: Space
-    last_step: int
-    tracks: Tracks
-    births: Births
-    target: Waves
-    scale: float  # the unit of the target's gains
-    other_bits: np.ndarray  # [births + 1], of what comes before the step
-    budget: float
+def _bits_of_births(space: Space, step: int, tracks: Tracks, births: Births) -> float:
+    stream = syntax.measuring()
+    syntax.code_births(stream, space, step, tracks, births)
+    return stream.bits_used()
 
-    def best(self) -> tuple[int, Rounded]:
-        """Walk from the last step for as long as the error falls."""
-        step = self.last_step
-        best = self._at(step)
-        for direction in -1, 1:
-            for _ in range(STEP_TRIES):
-                is_too_fine = best.bits > self.budget
-                if (is_too_fine and direction < 0) or not LOWEST_SIZE <= step + direction <= HIGHEST_SIZE:
-                    break
-                tried = self._at(step + direction)
-                if not is_too_fine and (tried.bits > self.budget or tried.error >= best.error):
-                    break
-                step += direction
-                best = tried
-            if step != self.last_step:
+
+def _best_step(
+    last_step: int, tracks: Tracks, births: Births, coefficients: np.ndarray, budget: float
+) -> tuple[int, Rounded]:
+    """Walk from the last step for as long as the error falls. The bits include those of the step itself."""
+    level_bits = tables.level_tables().bits
+    step_bits = level_bits[tables.table_for(syntax.STEP_CHANGE)]
+
+    def rounded_at(step: int) -> Rounded:
+        size = float(magnitude(step))
+        own_bits = step_bits[abs(step - last_step)]
+        chosen = tables.gain_tables(tracks, births.sizes, step)
+        levels, bits, error = rounding.best_levels(coefficients / size, chosen, level_bits, budget - own_bits)
+        return Rounded(levels, bits + own_bits, error * size**2)
+
+    step = last_step
+    best = rounded_at(step)
+    for direction in -1, 1:
+        for _ in range(STEP_TRIES):
+            is_too_fine = best.bits > budget
+            if (is_too_fine and direction < 0) or not LOWEST_SIZE <= step + direction <= HIGHEST_SIZE:
                 break
-        return step, best
-
-    @cached_property
-    def _error(self) -> tuple[np.ndarray, ...]:
-        """The first four parts of a `Problem`, in the target's units. Births do not move."""
-        space = self.space
-        shared = waves_of(space, with_births(self.tracks, self.births), self.scale)
-        functions = waves.functions_of(space, shared.coordinates, FUTURE, with_slopes=True)
-        wanted = waves.overlaps(functions, waves.functions_of(space, self.target.coordinates, FUTURE))
-        error = waves.quadratic(functions, shared.gains, wanted @ self.target.gains)
-        moves = np.flatnonzero(np.arange(len(error.pulls)) % len(shared.gains) < len(self.tracks.sizes))
-        couplings = error.leaks.T[moves, :, None] * error.moved_gains[moves, None]
-        return (
-            error.coefficients.view(float).ravel(),
-            couplings.reshape(len(moves), -1).view(float),
-            error.curvature[np.ix_(moves, moves)],
-            error.pulls[moves],
-        )
-
-    def _at(self, step: int) -> Rounded:
-        """With its error in the target's units."""
-        coefficients, couplings, curvature, pulls = self._error
-        size = float(magnitude(step)) / self.scale
-        axes = len(waves.moving_axes(self.space))
-        level_bits = tables.level_tables().bits
-        problem = Problem(
-            coefficients=coefficients / size,
-            couplings=couplings / size,
-            curvature=curvature / size**2,
-            pulls=pulls / size**2,
-            units=np.tile(move_units(self.tracks.sizes, step) / FINE, axes),
-            move_tables=tables.move_tables(self.tracks, axes).ravel(),
-            gain_tables=tables.gain_tables(self.tracks, self.births.sizes, step),
-            other_bits=self.other_bits + level_bits[tables.table_for(syntax.STEP_CHANGE), abs(step - self.last_step)],
-            bits=level_bits,
-            birth_share=BIRTH_SHARE,
-        )
-        rounded = rounding.best_within(problem, self.budget)
-        return rounded._replace(error=rounded.error * size**2)
+            tried = rounded_at(step + direction)
+            if not is_too_fine and (tried.bits > budget or tried.error >= best.error):
+                break
+            step += direction
+            best = tried
+        if step != last_step:
+            break
+    return step, best

@@ -10,7 +10,11 @@ from ancinet.multipath.tracks import waves
 from ancinet.multipath.tracks.waves import DOPPLER, DOPPLER_BINS, RADIANS, Waves, Window
 
 FADE = 0.7  # how much an estimate counts beside the one after it
-DAMPING = 0.02
+DAMPING = 0.05
+CHANCE = 0.5  # how much of what a wave's misfit would pull it by chance is discounted
+MENDED = 0.6
+NOISE_MARGIN = 1.5
+REFITS = 2
 NOISE_DAMPING = 10.0  # noise powers that a move of a bin must gain, so that weak waves do not wander
 BIRTH_THRESHOLD = 8.0  # noise powers that a new wave must gain, beside those of its gains
 DOPPLER_GRID = np.fft.fftfreq(32) * DOPPLER_BINS  # 0 is first, so it wins ties
@@ -24,9 +28,21 @@ class Past(NamedTuple):
     noise: float  # the power in an entry of one estimate
 
     @property
+    def kept_noise(self) -> float:
+        """The share of it that is left in a mean over the window."""
+        return float(self.window.weights @ self.window.weights)
+
+    @property
     def mean_noise(self) -> float:
-        """What is left of it in a mean over the window."""
-        return self.noise * float(self.window.weights @ self.window.weights)
+        return self.noise * self.kept_noise
+
+
+class Slope(NamedTuple):
+    """Moves are in bins, [moving axis × wave]. They lower the error by 2 pulls · moves − moves · curvature · moves."""
+
+    gains: np.ndarray  # complex [wave, gain], the best before any move
+    curvature: np.ndarray
+    pulls: np.ndarray
 
 
 def past_of(space: Space, images: np.ndarray, scales: np.ndarray, noise: float) -> Past:
@@ -43,33 +59,58 @@ def _doppler_filters(window: Window) -> np.ndarray:
 
 
 def with_dopplers(space: Space, past: Past, paths: Waves) -> Waves:
-    """`paths`, which are from the report before, with the Doppler shifts at which their own gains turn."""
-    rows, azimuths, times, gains = past.stack.shape
+    """`paths` with the Doppler shifts at which their own gains turn, and those gains now."""
     atoms = waves.functions_of(space, paths.coordinates, NOW)
-    basis = waves.gram_schmidt(waves.overlaps(atoms, atoms))
-    found = waves.matches(atoms, past.stack.reshape(rows, azimuths, 1, times * gains))
-    by_time = (basis @ basis.conj().T @ found).reshape(-1, times, gains)
+    by_time = waves.solved(waves.spatial_overlaps(atoms), waves.spatial_matches(atoms, past.stack))
     spectra = _doppler_filters(past.window) @ by_time
+    best = np.vecdot(spectra, spectra).real.argmax(axis=1)
     coordinates = paths.coordinates.copy()
-    coordinates[:, DOPPLER] = DOPPLER_GRID[np.vecdot(spectra, spectra).real.argmax(axis=1)]
-    return Waves(coordinates, waves.turned(paths.gains, coordinates[:, DOPPLER]))
+    coordinates[:, DOPPLER] = DOPPLER_GRID[best]
+    return Waves(coordinates, spectra[np.arange(len(best)), best])
+
+
+def slope(space: Space, past: Past, start: Waves) -> Slope:
+    """How the error changes as the waves move, if their gains follow: the equations of Gauss-Newton."""
+    count = len(start.gains)
+    functions = waves.functions_of(space, start.coordinates, past.window, with_slopes=True)
+    gram = waves.overlaps(functions)
+    by_time = waves.spatial_matches(functions, past.stack)
+    matches = waves.over_time(functions, by_time)
+    basis = waves.gram_schmidt(gram[:count, :count])
+    gains = start.gains + basis @ (basis.conj().T @ (matches[:count] - gram[:count, :count] @ start.gains))
+
+    moved_gains = np.tile(gains, (len(gram) // count - 1, 1))
+    absorbed = gram[count:, :count] @ basis
+    curvature = ((gram[count:, count:] - absorbed @ absorbed.conj().T) * (moved_gains.conj() @ moved_gains.T)).real
+    damping = DAMPING * np.diag(curvature) + NOISE_DAMPING * past.mean_noise + 1e-9
+    curvature = curvature + np.diag(damping)
+    pulls = np.vecdot(moved_gains, matches[count:] - gram[count:, :count] @ gains).real
+
+    # Paths too close to be told apart fade together, and pull a wave this way and that, just as noise would.
+    spatial = waves.spatial_overlaps(functions)
+    explained = spatial[count:, :count] @ waves.histories(functions.first(count), gains).reshape(count, -1)
+    missed = by_time[count:].reshape(explained.shape) - explained
+    powers = np.vecdot(missed, missed).real / (np.diag(spatial)[count:] + 1e-9) / gains.shape[1]
+    by_chance = CHANCE * powers * past.kept_noise * np.diag(curvature)
+    return Slope(gains, curvature, pulls * np.maximum(1 - by_chance / (pulls**2 + 1e-300), 0))
 
 
 def refined(space: Space, past: Past, start: Waves) -> Waves:
-    """After a step of Gauss-Newton on the coordinates and the gains together."""
-    functions = waves.functions_of(space, start.coordinates, past.window, with_slopes=True)
-    error = waves.quadratic(functions, start.gains, waves.matches(functions, past.stack))
-    moved_gains = error.moved_gains
-    # What a change of the gains would absorb is taken out of each move.
-    adjoint_leaks = error.leaks.conj().T
-    curvature = error.curvature - ((adjoint_leaks @ error.leaks) * (moved_gains.conj() @ moved_gains.T)).real
-    pulls = error.pulls - np.vecdot(moved_gains, adjoint_leaks @ error.coefficients).real
-    damping = DAMPING * np.diag(error.curvature) + NOISE_DAMPING * past.mean_noise + 1e-9
-    steps = np.clip(np.linalg.solve(curvature + np.diag(damping), pulls), -LONGEST_STEP, LONGEST_STEP)
-    changes = error.to_gains @ (error.coefficients - error.leaks @ (steps[:, None] * moved_gains))
-    moves = np.zeros_like(start.coordinates)
-    moves[:, waves.moving_axes(space)] = steps.reshape(-1, len(moves)).T
-    return Waves(start.coordinates + moves, waves.turned(start.gains, moves[:, DOPPLER]) + changes)
+    """After a step of Gauss-Newton."""
+    gains, curvature, pulls = slope(space, past, start)
+    steps = np.clip(np.linalg.solve(curvature, pulls), -LONGEST_STEP, LONGEST_STEP)
+    coordinates = start.coordinates.copy()
+    coordinates[:, waves.moving_axes(space)] += steps.reshape(-1, len(gains)).T
+    return Waves(coordinates, gains)
+
+
+def without(space: Space, past: Past, known: Waves) -> Past:
+    """What the `known` waves leave. Their gains can be corrected in each report, so little counts of what that mends."""
+    atoms = waves.functions_of(space, known.coordinates, past.window)
+    by_time = waves.spatial_matches(atoms, past.stack)
+    steady = waves.histories(atoms, waves.solved(waves.overlaps(atoms), waves.over_time(atoms, by_time)))
+    free = waves.solved(waves.spatial_overlaps(atoms), by_time - np.tensordot(waves.spatial_overlaps(atoms), steady, 1))
+    return past._replace(stack=past.stack - waves.stack_of(atoms, steady + MENDED * free))
 
 
 def _strongest(space: Space, residual: np.ndarray, filters: np.ndarray) -> Waves:
@@ -91,29 +132,37 @@ def _strongest(space: Space, residual: np.ndarray, filters: np.ndarray) -> Waves
     return Waves(np.array([coordinates]), spectra[best][None])
 
 
-def with_more(space: Space, past: Past, known: Waves, most: int) -> Waves:
-    """`known`, then up to `most` new waves from what they leave."""
-    filters = _doppler_filters(past.window)
-    least_energy = (BIRTH_THRESHOLD + space.planes) * past.mean_noise
-    residual = past.stack
-    found = [known]
-    for _ in range(most):
-        atoms = waves.functions_of(space, found[-1].coordinates, past.window)
-        residual = residual - waves.stack_of(atoms, found[-1].gains)
-        wave = _strongest(space, residual, filters)
+def new_waves(space: Space, residual: Past, most: int, least_energy: float) -> Waves:
+    """Up to `most` waves in `residual`, each stronger than `least_energy` and than noise."""
+    filters = _doppler_filters(residual.window)
+    least_energy = max(least_energy, (BIRTH_THRESHOLD + space.planes) * residual.mean_noise)
+    stack = residual.stack
+    found = Waves(np.zeros((0, waves.AXES)), np.zeros((0, space.planes // 2), complex))
+    for left in reversed(range(most)):
+        wave = _strongest(space, stack, filters)
         if np.vdot(wave.gains, wave.gains).real <= least_energy:
             break
-        found.append(wave)
-    return Waves(*(np.concatenate(parts) for parts in zip(*found, strict=True)))
+        found = Waves(*(np.concatenate(pair) for pair in zip(found, wave, strict=True)))
+        if left:
+            atoms = waves.functions_of(space, wave.coordinates, residual.window)
+            stack = stack - waves.stack_of(atoms, waves.histories(atoms, wave.gains))
+    for _ in range(REFITS if len(found.gains) else 0):
+        found = refined(space, residual, found)
+    return found
 
 
-def caught_up(space: Space, past: Past, fitted: Waves) -> Waves:
-    """With what the newest estimate says of the gains, as far as it is more than noise. No path turns quite steadily."""
-    atoms = waves.functions_of(space, fitted.coordinates, NOW)
-    gram = waves.overlaps(atoms, atoms)
-    basis = waves.gram_schmidt(gram)
-    newest = waves.matches(atoms, np.ascontiguousarray(past.stack[:, :, -1:])) / np.sqrt(past.window.weights[-1])
-    missed = basis.conj().T @ (newest - gram @ fitted.gains)
-    powers = np.mean(np.abs(missed) ** 2, axis=1, keepdims=True)
-    shares = np.maximum(1 - past.noise / ((powers + powers.mean()) / 2 + 1e-30), 0)
-    return fitted._replace(gains=fitted.gains + basis @ (shares * missed))
+def gain_changes(space: Space, past: Past, start: Waves) -> np.ndarray:
+    """What to add to the gains, [wave, gain], for the best estimate of the channel now."""
+    atoms = waves.functions_of(space, start.coordinates, past.window)
+    by_time = waves.spatial_matches(atoms, past.stack)
+    gram = waves.overlaps(atoms)
+    changes = waves.solved(gram, waves.over_time(atoms, by_time) - gram @ start.gains)
+
+    # No path turns quite steadily, so the newest estimate has the last word, as far as it is more than noise.
+    spatial = waves.spatial_overlaps(atoms)
+    missed = by_time[:, -1] / np.sqrt(past.window.weights[-1]) - spatial @ (start.gains + changes)
+    basis = waves.gram_schmidt(spatial).real
+    coefficients = basis.T @ missed
+    powers = np.mean(np.abs(coefficients) ** 2, axis=1, keepdims=True)
+    shares = np.maximum(1 - NOISE_MARGIN * past.noise / (powers + 1e-30), 0)
+    return changes + basis @ (shares * coefficients)

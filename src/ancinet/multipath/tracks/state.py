@@ -17,7 +17,8 @@ MAX_TRACKS = 96
 LEAK = 1 - 2**-10  # what a report leaves of each gain
 LOWEST_SIZE = -300  # steps and sizes are in half octaves
 HIGHEST_SIZE = 160
-FUTURE = waves.fading_window(np.arange(5), 0.6)  # an update is for this report and the next few
+LAG = 1.0
+FUTURE = waves.fading_window(np.arange(3), 0.3)  # an update is for this report and the next few
 
 MOVE_UNIT = 0.6  # bins, for a track as large as the step
 LONGEST_MOVE_UNIT = 0.25
@@ -60,9 +61,9 @@ class Births(NamedTuple):
 
 class Update(NamedTuple):
     revision: Revision
+    moves: np.ndarray  # int [moving axis, survivor], in each one's `move_units`
     births: Births
     step: int
-    moves: np.ndarray  # int [moving axis, survivor], in each one's `move_units`
     levels: np.ndarray  # int [survivor or birth, plane]: changes of gains in the Gram-Schmidt basis, in steps
 
 
@@ -137,19 +138,26 @@ def with_births(tracks: Tracks, births: Births) -> Tracks:
     return Tracks(*(np.concatenate(pair) for pair in zip(tracks, born, strict=True)))
 
 
+def moved(space: Space, tracks: Tracks, moves: np.ndarray, step: int) -> Tracks:
+    """By `moves` [moving axis, track]. `step` is that of the report before."""
+    offsets = np.zeros_like(tracks.coordinates)
+    offsets[:, waves.moving_axes(space)] = (moves * move_units(tracks.sizes, step)).T
+    # A Doppler shift that was wrong has left the phase wrong too.
+    gains = waves.turned(tracks.gains, LAG * offsets[:, DOPPLER] / FINE)
+    return tracks._replace(coordinates=_in_range(space, tracks.coordinates + offsets), gains=gains)
+
+
+def basis_of(space: Space, tracks: Tracks) -> np.ndarray:
+    """The upper triangular matrix from the coefficients that are sent to changes of gains."""
+    return waves.gram_schmidt(waves.overlaps(waves.functions_of(space, to_bins(space, tracks.coordinates), FUTURE)))
+
+
 def updated(space: Space, state: State, update: Update) -> State:
     """One report later."""
-    tracks = with_births(revised(state.tracks, update.revision), update.births)
+    tracks = with_births(moved(space, revised(state.tracks, update.revision), update.moves, state.step), update.births)
+    gains = tracks.gains + basis_of(space, tracks) @ (magnitude(update.step) * update.levels).view(complex)
+
     old = slice(update.moves.shape[1])
-    atoms = waves.functions_of(space, to_bins(space, tracks.coordinates), FUTURE)
-    coefficients = (magnitude(update.step) * update.levels).view(complex)
-    changes = waves.gram_schmidt(waves.overlaps(atoms, atoms)) @ coefficients
-
-    moves = np.zeros_like(tracks.coordinates)
-    moves[old, waves.moving_axes(space)] = (update.moves * move_units(tracks.sizes[old], update.step)).T
-    coordinates = _in_range(space, tracks.coordinates + moves)
-    gains = waves.turned(tracks.gains, moves[:, DOPPLER] / FINE) + changes
-
     activities = tracks.activities
     by_kind = {GAINS: update.levels[old].T, POSITIONS: update.moves[:-1], DOPPLERS: update.moves[-1:]}
     for kind, levels in by_kind.items():
@@ -157,7 +165,7 @@ def updated(space: Space, state: State, update: Update) -> State:
         activities[old, kind] += (latest - activities[old, kind]) // ACTIVITY_MEMORY
 
     strongest_first = np.argsort(-tracks.sizes, kind="stable")
-    return State(Tracks(coordinates, tracks.sizes, activities, gains).some(strongest_first), update.step, False)
+    return State(tracks._replace(gains=gains).some(strongest_first), update.step, False)
 
 
 def _in_range(space: Space, coordinates: np.ndarray) -> np.ndarray:

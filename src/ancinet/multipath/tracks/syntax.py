@@ -1,6 +1,6 @@
 """How an update is written, in integers alone.
 
-It holds deaths, changes of size, the Doppler shifts of fresh tracks, births, a step, moves, and levels of gains.
+It holds deaths, changes of size, the Doppler shifts of fresh tracks, moves, births, a step, and levels of gains.
 Each function codes a part and returns it, whether its stream measures, writes or reads. A reader passes anything.
 """
 
@@ -109,6 +109,10 @@ class Stream:
         _finish(self._state, self.payload)
 
 
+def measuring() -> Stream:
+    return Stream(rc.MEASURE, np.zeros(0, np.uint8))
+
+
 def grid_unit(size: int, step: int) -> int:
     """The spacing of a new coordinate's grid, in units of FINE: finer for a stronger track."""
     return max(CELL >> max((size - step - COARSEST_SIZE) // 2, 0), 1)
@@ -117,16 +121,6 @@ def grid_unit(size: int, step: int) -> int:
 def on_grid(coordinates: np.ndarray, unit: int, length: np.ndarray) -> np.ndarray:
     """The nearest that can be sent."""
     return (coordinates + unit // 2) // unit * unit % length
-
-
-def count_bits(count: int, mean: float, most: int) -> float:
-    """What `Stream.count` takes."""
-    table = tables.level_tables().counts[tables.table_for(mean), : most + 2]
-    return float(np.log2(table[-1] / (table[count + 1] - table[count])))
-
-
-def most_births(tracks: Tracks) -> int:
-    return min(MAX_BIRTHS, MAX_TRACKS - len(tracks.sizes))
 
 
 def _bounded(size: int) -> int:
@@ -180,28 +174,33 @@ def code_revision(stream: Stream, space: Space, state: State, revision: Revision
     return Revision(deaths, sizes, coordinates[:, DOPPLER])
 
 
-def code_birth(stream: Stream, space: Space, step: int, tracks: Tracks, births: Births, index: int) -> None:
-    """Code one of `births`, in place. `step` is that of the report before."""
+def code_moves(stream: Stream, space: Space, tracks: Tracks, moves: np.ndarray) -> np.ndarray:
+    return stream.levels(moves, tables.move_tables(tracks, len(moving_axes(space))))
+
+
+def code_births(stream: Stream, space: Space, step: int, tracks: Tracks, births: Births) -> Births:
+    """`step` is that of the report before."""
+    count = stream.count(len(births.sizes), BIRTH_COUNT, min(MAX_BIRTHS, MAX_TRACKS - len(tracks.sizes)))
+    coordinates = np.resize(births.coordinates, (count, AXES))
+    sizes = np.resize(births.sizes, count)
     expected = step + USUAL_BIRTH_SIZE
-    size = _bounded(expected + stream.level(births.sizes[index] - expected, SIZE_CHANGE))
-    known = np.vstack([tracks.coordinates, births.coordinates[:index]])
-    point = births.coordinates[index]
-    point[:] = _code_coordinates(stream, space, moving_axes(space), point, grid_unit(size, step), known)
-    births.sizes[index] = size
+    for index in range(count):
+        size = sizes[index] = _bounded(expected + stream.level(sizes[index] - expected, SIZE_CHANGE))
+        known = np.vstack([tracks.coordinates, coordinates[:index]])
+        unit = grid_unit(size, step)
+        coordinates[index] = _code_coordinates(stream, space, moving_axes(space), coordinates[index], unit, known)
+    return Births(coordinates, sizes)
 
 
 def code_update(stream: Stream, space: Space, state: State, update: Update) -> Update:
     revision = code_revision(stream, space, state, update.revision)
     tracks = revised(state.tracks, revision)
-    count = stream.count(len(update.births.sizes), BIRTH_COUNT, most_births(tracks))
-    births = Births(np.resize(update.births.coordinates, (count, AXES)), np.resize(update.births.sizes, count))
-    for index in range(count):
-        code_birth(stream, space, state.step, tracks, births, index)
+    moves = code_moves(stream, space, tracks, update.moves)
+    births = code_births(stream, space, state.step, tracks, update.births)
     step = _bounded(state.step + stream.level(update.step - state.step, STEP_CHANGE))
-    moves = stream.levels(update.moves, tables.move_tables(tracks, len(moving_axes(space))))
     by_track = tables.gain_tables(tracks, births.sizes, step)
     levels = stream.levels(update.levels, np.repeat(by_track[:, None], space.planes, axis=1))
-    return Update(revision, births, step, moves, levels)
+    return Update(revision, moves, births, step, levels)
 
 
 def write(space: Space, state: State, update: Update, payload_bytes: int) -> np.ndarray:
@@ -215,5 +214,5 @@ def write(space: Space, state: State, update: Update, payload_bytes: int) -> np.
 def read(space: Space, state: State, payload: np.ndarray) -> Update:
     """Any `payload`, uint8 [byte], gives an update that can be applied."""
     nothing = np.zeros(0, np.int64)
-    blank = Update(Revision(nothing, nothing, nothing), Births(nothing, nothing), 0, nothing, nothing)
+    blank = Update(Revision(nothing, nothing, nothing), nothing, Births(nothing, nothing), 0, nothing)
     return code_update(Stream(rc.READ, payload), space, state, blank)

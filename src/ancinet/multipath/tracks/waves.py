@@ -3,6 +3,7 @@
 A wave has four coordinates, all in bins: a path's position, and its Doppler shift. Times count reports from the newest.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,17 +44,6 @@ class Functions(NamedTuple):
         return Functions(self.rows[:count], self.columns[:count], self.turns[:count])
 
 
-class Quadratic(NamedTuple):
-    """The error near some waves, by moves [moving axis × wave] and by changes of gains in the Gram-Schmidt basis."""
-
-    to_gains: np.ndarray  # complex [wave, wave], from that basis
-    coefficients: np.ndarray  # complex [wave, gain]: the best changes, if nothing moves
-    leaks: np.ndarray  # complex [wave, move]: each derivative in that basis
-    moved_gains: np.ndarray  # complex [move, gain]: those of the wave that it moves
-    curvature: np.ndarray  # [move, move]
-    pulls: np.ndarray  # [move]: half the fall of the error for each bin moved
-
-
 def fading_window(times: np.ndarray, fade: float) -> Window:
     """Each report further from the newest counts `fade` times as much."""
     weights = fade ** np.abs(times)
@@ -84,7 +74,7 @@ def turned(gains: np.ndarray, dopplers: np.ndarray) -> np.ndarray:
 
 
 def functions_of(space: Space, coordinates: np.ndarray, window: Window, with_slopes: bool = False) -> Functions:
-    """For waves at `coordinates` [wave, axis]. A change of Doppler shift takes effect from the report before."""
+    """For waves at `coordinates` [wave, axis]."""
     kinds = np.array([-1, *moving_axes(space)] if with_slopes else [-1])
     delays, azimuths, elevations = (
         kernels(space, axis, coordinates[:, axis])[(kinds == axis).astype(int)] for axis in (DELAY, AZIMUTH, ELEVATION)
@@ -92,7 +82,7 @@ def functions_of(space: Space, coordinates: np.ndarray, window: Window, with_slo
     turns = np.empty((len(kinds), len(coordinates), len(window.times)), complex)
     turns[:] = np.exp(1j * RADIANS * coordinates[:, DOPPLER, None] * window.times) * np.sqrt(window.weights)
     if with_slopes:
-        turns[-1] *= 1j * RADIANS * (window.times + 1)
+        turns[-1] *= 1j * RADIANS * window.times
     rows = delays[..., None] * elevations[..., None, :]
     return Functions(
         rows.reshape(-1, space.sizes[DELAY] * space.sizes[ELEVATION]),
@@ -101,25 +91,40 @@ def functions_of(space: Space, coordinates: np.ndarray, window: Window, with_slo
     )
 
 
-def overlaps(first: Functions, second: Functions) -> np.ndarray:
-    """Their inner products, complex [first, second]."""
-    return (first.rows @ second.rows.T) * (first.columns @ second.columns.T) * (first.turns.conj() @ second.turns.T)
+def spatial_overlaps(functions: Functions) -> np.ndarray:
+    """Their inner products within one image, [function, function]."""
+    return (functions.rows @ functions.rows.T) * (functions.columns @ functions.columns.T)
 
 
-def matches(functions: Functions, stack: np.ndarray) -> np.ndarray:
-    """Inner products [function, gain] with a `stack`: complex64 [row, azimuth, time, gain], weighted as turns are."""
+def overlaps(functions: Functions) -> np.ndarray:
+    """Their inner products over the window, complex [function, function]."""
+    return spatial_overlaps(functions) * (functions.turns.conj() @ functions.turns.T)
+
+
+def spatial_matches(functions: Functions, stack: np.ndarray) -> np.ndarray:
+    """Inner products [function, time, gain] with each image of a `stack`, complex64 [row, azimuth, time, gain]."""
     rows, azimuths, times, gains = stack.shape
     lines = functions.rows @ stack.view(np.float32).reshape(rows, -1)
     by_time = functions.columns[:, None] @ lines.reshape(-1, azimuths, 2 * times * gains)
-    return (functions.turns.conj()[:, None] @ by_time.view(np.complex64).reshape(-1, times, gains))[:, 0]
+    return by_time.view(np.complex64).reshape(-1, times, gains)
 
 
-def stack_of(atoms: Functions, gains: np.ndarray) -> np.ndarray:
-    """The sum of `atoms` with `gains` [wave, gain], complex64 [row, azimuth, time, gain]."""
-    by_time = (atoms.turns[:, :, None] * gains[:, None]).astype(np.complex64)
-    lines = atoms.columns[:, :, None, None] * by_time.view(np.float32)[:, None]
-    flat = atoms.rows.T @ lines.reshape(len(lines), np.prod(lines.shape[1:]))
+def over_time(functions: Functions, by_time: np.ndarray) -> np.ndarray:
+    """Inner products [function, gain] from `spatial_matches` with a stack that is weighted as the turns are."""
+    return (functions.turns.conj()[:, None] @ by_time)[:, 0]
+
+
+def stack_of(atoms: Functions, by_time: np.ndarray) -> np.ndarray:
+    """The sum of `atoms` with gains `by_time` [wave, time, gain], complex64 [row, azimuth, time, gain]."""
+    planes = np.ascontiguousarray(by_time, np.complex64).view(np.float32)
+    lines = atoms.columns[:, :, None, None] * planes[:, None]
+    flat = atoms.rows.T @ lines.reshape(len(lines), math.prod(lines.shape[1:]))
     return flat.view(np.complex64).reshape(len(flat), atoms.columns.shape[1], *by_time.shape[1:])
+
+
+def histories(atoms: Functions, gains: np.ndarray) -> np.ndarray:
+    """`gains` [wave, gain] at each time of the window, weighted as the turns are: [wave, time, gain]."""
+    return atoms.turns[:, :, None] * gains[:, None]
 
 
 def gram_schmidt(gram: np.ndarray) -> np.ndarray:
@@ -130,19 +135,6 @@ def gram_schmidt(gram: np.ndarray) -> np.ndarray:
     return lapack.ztrtri(cholesky, lower=True)[0].conj().T
 
 
-def quadratic(functions: Functions, gains: np.ndarray, target: np.ndarray) -> Quadratic:
-    """Around waves with `gains`, for a `target` given by its inner products [function, gain]."""
-    count = len(gains)
-    gram = overlaps(functions, functions)
-    missed = target - gram[:, :count] @ gains
-    to_gains = gram_schmidt(gram[:count, :count])
-    from_matches = to_gains.conj().T
-    moved_gains = np.tile(gains, (len(gram) // count - 1, 1))
-    return Quadratic(
-        to_gains=to_gains,
-        coefficients=from_matches @ missed[:count],
-        leaks=from_matches @ gram[:count, count:],
-        moved_gains=moved_gains,
-        curvature=(gram[count:, count:] * (moved_gains.conj() @ moved_gains.T)).real,
-        pulls=np.vecdot(moved_gains, missed[count:]).real,
-    )
+def solved(gram: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """The gains [wave, ...] that best explain `matches` of the same shape."""
+    return np.linalg.solve(gram + RIDGE * np.eye(len(gram)), matches.reshape(len(gram), -1)).reshape(matches.shape)
