@@ -33,8 +33,9 @@ from ancinet.multipath.tracks.waves import DOPPLER, Waves
 BITS_A_BIRTH = 18  # about, beside its gains
 BITS_A_TRACK = 2  # fewer than this cannot keep one up to date
 BITS_A_REVISION = 64  # for each death, and each change of size
-MOVES_SHARE = 0.4  # of the bits, the most that moves take
-GAINS_SHARE = 0.25  # of the bits, the least that births leave
+MOVES_SHARE = 0.45  # of the bits, the most that moves take
+BIRTHS_SHARE = 0.8
+BITS_A_LEVEL = 2.5  # of a new track
 MOVE_MULTIPLIER = 0.1  # the worth of a bit, in squared steps; a move goes on paying in later reports
 LONGEST_MOVE = 0.4  # bins
 BIRTH_ENERGY = 0.5  # in squared steps a gain, for a track to be worth its bits
@@ -56,27 +57,38 @@ def best_update(space: Space, state: State, past: Past, scale: float, bits: int)
     revision = _revision(space, state, Waves(fitted.coordinates, scale * slope.gains), bits)
     tracks = revised(state.tracks, syntax.code_revision(stream, space, state, revision))
 
+    alive = waves_of(space, tracks, scale)
     if state.is_fresh or len(revision.deaths):
-        slope = fitting.slope(space, past, waves_of(space, tracks, scale))
-    moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, MOVES_SHARE * bits)
-    syntax.code_moves(stream, space, tracks, moves)
-    placed = moved(space, tracks, moves, state.step)
+        slope = fitting.slope(space, past, alive)
+    idle_moves, idle_gains = _idle_bits(space, tracks)
 
-    room = (1 - GAINS_SHARE) * bits - stream.bits_used()
-    most = min(int(room / (BITS_A_BIRTH + space.planes) + 0.5), _room(tracks, bits), syntax.MAX_BIRTHS)
-    residual = fitting.without(space, past, waves_of(space, placed, scale))
+    # Births come before moves, which would otherwise spend every report's bits on making up for missing tracks.
+    room = BIRTHS_SHARE * (bits - stream.bits_used() - idle_moves - idle_gains)
+    most = min(round(room / (BITS_A_BIRTH + BITS_A_LEVEL * space.planes)), _room(tracks, bits), syntax.MAX_BIRTHS)
+    residual = fitting.without(space, past, fitting.stepped(space, alive, slope))
     new = fitting.new_waves(space, residual, max(most, 0), BIRTH_ENERGY * squared_step * space.planes / 2)
     births = _births(space, new._replace(gains=scale * new.gains), state.step)
     while len(births.sizes) and _bits_of_births(space, state.step, tracks, births) > room:
         births = Births(*(each[:-1] for each in births))
     syntax.code_births(stream, space, state.step, tracks, births)
 
-    placed = with_births(placed, births)
+    spare = bits - stream.bits_used() - idle_moves - idle_gains - BITS_A_LEVEL * space.planes * len(births.sizes)
+    moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, idle_moves + MOVES_SHARE * spare)
+    syntax.code_moves(stream, space, tracks, moves)
+
+    placed = with_births(moved(space, tracks, moves, state.step), births)
     changes = scale * fitting.gain_changes(space, past, waves_of(space, placed, scale))
     coefficients = np.linalg.solve(basis_of(space, placed), changes).view(float)
     budget = bits - SPARE_BITS - stream.bits_used()
     step, rounded = _best_step(state.step, tracks, births, coefficients, budget)
     return Update(revision, moves, births, step, rounded.levels) if rounded.bits <= budget else None
+
+
+def _idle_bits(space: Space, tracks: Tracks) -> tuple[float, float]:
+    """What it takes to move no track, and to change no gain."""
+    zero_bits = tables.level_tables().bits[:, 0]
+    of_moves = zero_bits[tables.move_tables(tracks, len(waves.moving_axes(space)))].sum()
+    return of_moves, space.planes * zero_bits[tables.gain_tables(tracks, np.zeros(0, np.int64), 0)].sum()
 
 
 def _room(tracks: Tracks, bits: int) -> int:
@@ -113,7 +125,7 @@ def _moves(space: Space, tracks: Tracks, step: int, slope: Slope, multiplier: fl
     level_bits = tables.level_tables().bits
     while True:
         moves = rounding.best_moves(curvature, slope.pulls * units, LONGEST_MOVE / units, chosen, level_bits, multiplier)
-        if not moves.any() or (level_bits[chosen, np.abs(moves)] - level_bits[chosen, 0]).sum() <= budget:
+        if not moves.any() or level_bits[chosen, np.abs(moves)].sum() <= budget:
             return moves.reshape(axes, -1)
         multiplier *= 2
 
@@ -135,7 +147,7 @@ def _births(space: Space, new: Waves, step: int) -> Births:
 def _bits_of_births(space: Space, step: int, tracks: Tracks, births: Births) -> float:
     stream = syntax.measuring()
     syntax.code_births(stream, space, step, tracks, births)
-    return stream.bits_used()
+    return stream.bits_used() + BITS_A_LEVEL * space.planes * len(births.sizes)
 
 
 def _best_step(

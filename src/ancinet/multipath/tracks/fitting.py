@@ -9,7 +9,7 @@ from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
 from ancinet.multipath.tracks import waves
 from ancinet.multipath.tracks.waves import DOPPLER, DOPPLER_BINS, RADIANS, Waves, Window
 
-FADE = 0.7  # how much an estimate counts beside the one after it
+FADE = 0.65  # how much an estimate counts beside the one after it
 DAMPING = 0.05
 CHANCE = 0.5  # how much of what a wave's misfit would pull it by chance is discounted
 MENDED = 0.6
@@ -96,8 +96,12 @@ def slope(space: Space, past: Past, start: Waves) -> Slope:
 
 
 def refined(space: Space, past: Past, start: Waves) -> Waves:
+    return stepped(space, start, slope(space, past, start))
+
+
+def stepped(space: Space, start: Waves, at_start: Slope) -> Waves:
     """After a step of Gauss-Newton."""
-    gains, curvature, pulls = slope(space, past, start)
+    gains, curvature, pulls = at_start
     steps = np.clip(np.linalg.solve(curvature, pulls), -LONGEST_STEP, LONGEST_STEP)
     coordinates = start.coordinates.copy()
     coordinates[:, waves.moving_axes(space)] += steps.reshape(-1, len(gains)).T

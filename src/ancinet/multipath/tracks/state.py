@@ -17,10 +17,10 @@ MAX_TRACKS = 96
 LEAK = 1 - 2**-10  # what a report leaves of each gain
 LOWEST_SIZE = -300  # steps and sizes are in half octaves
 HIGHEST_SIZE = 160
-LAG = 1.0
+LAG = 2.0
 FUTURE = waves.fading_window(np.arange(3), 0.3)  # an update is for this report and the next few
 
-MOVE_UNIT = 0.6  # bins, for a track as large as the step
+MOVE_UNIT = 1.0  # bins, for a track as large as the step
 LONGEST_MOVE_UNIT = 0.25
 
 # Activity is the running mean of a track's levels, by magnitude. It says which tables suit the next ones.

@@ -13,6 +13,7 @@ from ancinet.multipath.tracks.state import ACTIVITY_UNIT, DOPPLERS, GAINS, POSIT
 
 MAX_LEVEL = 4095
 SPREADS = np.arange(-1, 25)  # of the tables of levels, in half octaves
+OWN_PARTS = 7
 LEAST_ACTIVITY = 20  # so that a quiet track can wake
 
 CELL = FINE // 4  # in a table of coordinates
@@ -51,7 +52,7 @@ def table_for(means: np.ndarray | float) -> np.ndarray:
 def _expected(tracks: Tracks) -> np.ndarray:
     """The mean magnitudes [track, kind of level]: partly each track's own, and partly that of all."""
     overall = tracks.activities.sum(axis=0) // max(len(tracks.sizes), 1)
-    return (LEAST_ACTIVITY + (tracks.activities + overall) // 2) / ACTIVITY_UNIT
+    return (LEAST_ACTIVITY + (OWN_PARTS * tracks.activities + overall) // (OWN_PARTS + 1)) / ACTIVITY_UNIT
 
 
 def move_tables(tracks: Tracks, axes: int) -> np.ndarray:
