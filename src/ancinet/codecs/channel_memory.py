@@ -19,7 +19,8 @@ from ancinet.multipath.tracks.state import State, advanced, fresh_state, updated
 
 WIDEST_JUMP = 100.0  # a report that is so many times stronger or weaker than the tracks has nothing to do with them
 LARGEST_GAIN = 2.0**112  # stray bytes must not overflow
-UPDATE_FREEDOM = 0.5  # of the noise that a report alone absorbs, what an update is taken to absorb
+CLEARLY_BETTER = 0.7
+BITS_A_PATH = 10  # at the least, in a report alone, beside two for each plane
 MARGIN = 1.0
 
 
@@ -42,19 +43,20 @@ class ChannelMemory:
 
     def write(self, past: Csi, shared: Followed | None, bits_alone: int, bits_of_update: int) -> Written:
         newest = past.at(past.steps - 1)
-        payload = self.codec.encode_reports(newest, bits_alone)[0]
-        alone = Written(True, payload, self.read_alone(payload, bits_alone))
         if shared is None or not _is_related(shared.state, newest):
-            return alone
+            return self._alone(newest, bits_alone)
         noise = _noise_power(newest)
         update = self._update(past, shared, noise, bits_of_update)
         if update is None:
-            return alone
+            return self._alone(newest, bits_alone)
+        error = self._distance(update.shared, newest) - noise * self.link.live_entries
+        if error < CLEARLY_BETTER * _beyond_one_report(update.shared, bits_alone):
+            return update
+        alone = self._alone(newest, bits_alone)
         # Stein's estimate: a report alone seems nearer than it is, by the noise that it has absorbed.
         absorbed = alone.shared.state.tracks.gains.size + len(alone.shared.state.tracks.gains)
-        distance_alone = self._distance(alone.shared, newest) + 2 * (1 - UPDATE_FREEDOM) * absorbed * noise
-        error_alone = max(distance_alone - noise * self.link.live_entries, 0)
-        return update if self._distance(update.shared, newest) < distance_alone + (MARGIN - 1) * error_alone else alone
+        error_alone = self._distance(alone.shared, newest) + noise * (absorbed - self.link.live_entries)
+        return update if error < error_alone + (MARGIN - 1) * max(error_alone, 0) else alone
 
     def read_alone(self, payload: np.ndarray, bits: int) -> Followed:
         frame, sent = self.codec.sent_paths(payload, bits, self.link)
@@ -82,6 +84,10 @@ class ChannelMemory:
         image = stack.view(np.float32).transpose(2, 0, 3, 1).reshape(1, len(stack), -1)
         return Csi.of_images(frame.channels(image, np.array([min(scale, LARGEST_GAIN)])), self.link)
 
+    def _alone(self, report: Csi, bits: int) -> Written:
+        payload = self.codec.encode_reports(report, bits)[0]
+        return Written(True, payload, self.read_alone(payload, bits))
+
     def _update(self, past: Csi, shared: Followed, noise: float, bits: int) -> Written | None:
         space = shared.frame.space
         images, norms = shared.frame.images(filled(past).plain)
@@ -103,6 +109,16 @@ def _is_related(state: State, report: Csi) -> bool:
     ours = np.linalg.norm(state.tracks.gains)
     theirs = np.sqrt(report.energies().item())
     return bool(ours < WIDEST_JUMP * theirs and theirs < WIDEST_JUMP * ours)
+
+
+def _beyond_one_report(shared: Followed, bits: int) -> float:
+    """The energy of the tracks that a report alone could not hold."""
+    space = shared.frame.space
+    now = waves_of(space, shared.state.tracks, 1.0)
+    gram = waves.spatial_overlaps(waves.functions_of(space, now.coordinates, fitting.NOW))
+    coefficients = waves.gram_schmidt(gram).T @ gram @ now.gains
+    strongest_first = np.sort(np.vecdot(coefficients, coefficients).real)[::-1]
+    return float(strongest_first[1 + bits // (BITS_A_PATH + 2 * space.planes) :].sum())
 
 
 def _noise_power(report: Csi) -> float:

@@ -38,7 +38,7 @@ BIRTHS_SHARE = 0.8
 BITS_A_LEVEL = 2.5  # of a new track
 MOVE_MULTIPLIER = 0.1  # the worth of a bit, in squared steps; a move goes on paying in later reports
 LONGEST_MOVE = 0.4  # bins
-BIRTH_ENERGY = 0.5  # in squared steps a gain, for a track to be worth its bits
+BIRTH_ENERGY = 1.2  # in squared steps a gain, for a track to be worth its bits
 DEATH_ENERGY = 0.15  # and for it to be worth keeping
 SIZE_SLACK = 3  # half octaves by which a size may be wrong
 STEP_TRIES = 12
@@ -124,7 +124,9 @@ def _moves(space: Space, tracks: Tracks, step: int, slope: Slope, multiplier: fl
     chosen = tables.move_tables(tracks, axes).ravel()
     level_bits = tables.level_tables().bits
     while True:
-        moves = rounding.best_moves(curvature, slope.pulls * units, LONGEST_MOVE / units, chosen, level_bits, multiplier)
+        moves = rounding.best_moves(
+            curvature, slope.pulls * units, LONGEST_MOVE / units, chosen, level_bits, multiplier
+        )
         if not moves.any() or level_bits[chosen, np.abs(moves)].sum() <= budget:
             return moves.reshape(axes, -1)
         multiplier *= 2

@@ -11,8 +11,8 @@ from ancinet.multipath.tracks.waves import DOPPLER, DOPPLER_BINS, RADIANS, Waves
 
 FADE = 0.65  # how much an estimate counts beside the one after it
 DAMPING = 0.05
-CHANCE = 0.5  # how much of what a wave's misfit would pull it by chance is discounted
-MENDED = 0.6
+CHANCE = 0.35  # how much of what a wave's misfit would pull it by chance is discounted
+MENDED = 0.75
 NOISE_MARGIN = 1.5
 REFITS = 2
 NOISE_DAMPING = 10.0  # noise powers that a move of a bin must gain, so that weak waves do not wander

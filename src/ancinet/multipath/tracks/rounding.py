@@ -35,7 +35,12 @@ def _best_level(wanted: float, weight: float, bits: np.ndarray, multiplier: floa
 
 @kernel
 def best_moves(
-    curvature: np.ndarray, pulls: np.ndarray, limits: np.ndarray, tables: np.ndarray, bits: np.ndarray, multiplier: float
+    curvature: np.ndarray,
+    pulls: np.ndarray,
+    limits: np.ndarray,
+    tables: np.ndarray,
+    bits: np.ndarray,
+    multiplier: float,
 ) -> np.ndarray:
     """Int [move], by coordinate descent, for a `Slope` in units of moves. `tables` [move] are rows of `bits`."""
     moves = np.zeros(len(pulls), np.int64)

@@ -17,6 +17,7 @@ MAX_TRACKS = 96
 LEAK = 1 - 2**-10  # what a report leaves of each gain
 LOWEST_SIZE = -300  # steps and sizes are in half octaves
 HIGHEST_SIZE = 160
+STEP_MEMORY = 2
 LAG = 2.0
 FUTURE = waves.fading_window(np.arange(3), 0.3)  # an update is for this report and the next few
 
@@ -164,8 +165,9 @@ def updated(space: Space, state: State, update: Update) -> State:
         latest = ACTIVITY_UNIT * np.abs(levels).sum(axis=0) // max(len(levels), 1)
         activities[old, kind] += (latest - activities[old, kind]) // ACTIVITY_MEMORY
 
+    step = state.step + (update.step - state.step) // STEP_MEMORY
     strongest_first = np.argsort(-tracks.sizes, kind="stable")
-    return State(tracks._replace(gains=gains).some(strongest_first), update.step, False)
+    return State(tracks._replace(gains=gains).some(strongest_first), step, False)
 
 
 def _in_range(space: Space, coordinates: np.ndarray) -> np.ndarray:
