@@ -19,9 +19,9 @@ from ancinet.multipath.tracks.state import State, advanced, fresh_state, updated
 
 WIDEST_JUMP = 100.0  # a report that is so many times stronger or weaker than the tracks has nothing to do with them
 LARGEST_GAIN = 2.0**112  # stray bytes must not overflow
-CLEARLY_BETTER = 0.7
+CLEARLY_BETTER = 0.7  # of the least error of a report alone; an update below that is not compared with one
 BITS_A_PATH = 10  # at the least, in a report alone, beside two for each plane
-MARGIN = 1.0
+MARGIN = 1.05  # times the error of a report alone, that an update may have for the sake of later ones
 
 
 class Followed(NamedTuple):

@@ -1,4 +1,6 @@
-"""The update that brings the shared tracks nearest to the handset's own fit, now and over the next few reports."""
+"""Choose an update: deaths and sizes, births, moves, and last the gains, which take whatever bits are left."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,7 +8,6 @@ from ancinet.multipath.geometry import DELAY, Space
 from ancinet.multipath.syntax import FINE
 from ancinet.multipath.tracks import fitting, rounding, syntax, tables, waves
 from ancinet.multipath.tracks.fitting import Past, Slope
-from ancinet.multipath.tracks.rounding import Rounded
 from ancinet.multipath.tracks.state import (
     HIGHEST_SIZE,
     LOWEST_SIZE,
@@ -33,16 +34,23 @@ from ancinet.multipath.tracks.waves import DOPPLER, Waves
 BITS_A_BIRTH = 18  # about, beside its gains
 BITS_A_TRACK = 2  # fewer than this cannot keep one up to date
 BITS_A_REVISION = 64  # for each death, and each change of size
-MOVES_SHARE = 0.45  # of the bits, the most that moves take
-BIRTHS_SHARE = 0.8
+MOVES_SHARE = 0.52  # of the bits that births leave, the most that moves take
+BIRTHS_SHARE = 0.9  # of the spare bits, the most that births take
 BITS_A_LEVEL = 2.5  # of a new track
-MOVE_MULTIPLIER = 0.1  # the worth of a bit, in squared steps; a move goes on paying in later reports
+MOVE_MULTIPLIER = 0.08  # the worth of a bit, in squared steps; a move goes on paying in later reports
 LONGEST_MOVE = 0.4  # bins
 BIRTH_ENERGY = 1.2  # in squared steps a gain, for a track to be worth its bits
-DEATH_ENERGY = 0.15  # and for it to be worth keeping
-SIZE_SLACK = 3  # half octaves by which a size may be wrong
+BIRTH_PATIENCE = 4.0  # reports in which a birth must make up for the bits that it takes from the gains
+DEATH_ENERGY = 0.1  # in squared steps a gain, for a track to be worth keeping
+SIZE_SLACK = 4  # half octaves by which a size may be wrong
 STEP_TRIES = 12
 SPARE_BITS = 0.01  # for the range coder's own rounding
+
+
+class _Gains(NamedTuple):
+    step: int
+    levels: np.ndarray  # int [track or birth, plane]
+    error: float  # infinite if they do not fit
 
 
 def best_update(space: Space, state: State, past: Past, scale: float, bits: int) -> Update | None:
@@ -56,32 +64,34 @@ def best_update(space: Space, state: State, past: Past, scale: float, bits: int)
     slope = fitting.slope(space, past, fitted)
     revision = _revision(space, state, Waves(fitted.coordinates, scale * slope.gains), bits)
     tracks = revised(state.tracks, syntax.code_revision(stream, space, state, revision))
-
     alive = waves_of(space, tracks, scale)
     if state.is_fresh or len(revision.deaths):
         slope = fitting.slope(space, past, alive)
     idle_moves, idle_gains = _idle_bits(space, tracks)
+    spare = bits - stream.bits_used() - idle_moves - idle_gains
 
     # Births come before moves, which would otherwise spend every report's bits on making up for missing tracks.
-    room = BIRTHS_SHARE * (bits - stream.bits_used() - idle_moves - idle_gains)
-    most = min(round(room / (BITS_A_BIRTH + BITS_A_LEVEL * space.planes)), _room(tracks, bits), syntax.MAX_BIRTHS)
+    gain_bits = BITS_A_LEVEL * space.planes
+    most = min(round(BIRTHS_SHARE * spare / (BITS_A_BIRTH + gain_bits)), _room(tracks, bits), syntax.MAX_BIRTHS)
     residual = fitting.without(space, past, fitting.stepped(space, alive, slope))
-    new = fitting.new_waves(space, residual, max(most, 0), BIRTH_ENERGY * squared_step * space.planes / 2)
+    new = fitting.new_waves(space, residual, most, BIRTH_ENERGY * squared_step * space.planes / 2)
     births = _births(space, new._replace(gains=scale * new.gains), state.step)
-    while len(births.sizes) and _bits_of_births(space, state.step, tracks, births) > room:
-        births = Births(*(each[:-1] for each in births))
-    syntax.code_births(stream, space, state.step, tracks, births)
+    birth_bits = _bits_of_births(space, state.step, tracks, births)
+    with_gains = birth_bits + gain_bits * np.arange(len(birth_bits))
+    count = np.count_nonzero(with_gains[1:] <= BIRTHS_SHARE * spare)
 
-    spare = bits - stream.bits_used() - idle_moves - idle_gains - BITS_A_LEVEL * space.planes * len(births.sizes)
-    moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, idle_moves + MOVES_SHARE * spare)
+    for_moves = idle_moves + MOVES_SHARE * (spare - with_gains[count])
+    moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, for_moves)
     syntax.code_moves(stream, space, tracks, moves)
 
-    placed = with_births(moved(space, tracks, moves, state.step), births)
+    placed = with_births(moved(space, tracks, moves, state.step), births.first(count))
     changes = scale * fitting.gain_changes(space, past, waves_of(space, placed, scale))
     coefficients = np.linalg.solve(basis_of(space, placed), changes).view(float)
-    budget = bits - SPARE_BITS - stream.bits_used()
-    step, rounded = _best_step(state.step, tracks, births, coefficients, budget)
-    return Update(revision, moves, births, step, rounded.levels) if rounded.bits <= budget else None
+    budgets = bits - SPARE_BITS - stream.bits_used() - birth_bits[: count + 1]
+    chosen = _best_gains(state.step, tracks, births, coefficients, budgets)
+    if not np.isfinite(chosen.error):
+        return None
+    return Update(revision, moves, births.first(len(chosen.levels) - len(tracks.sizes)), chosen.step, chosen.levels)
 
 
 def _idle_bits(space: Space, tracks: Tracks) -> tuple[float, float]:
@@ -146,38 +156,59 @@ def _births(space: Space, new: Waves, step: int) -> Births:
     return Births(syntax.on_grid(coordinates, _grid_units(sizes, step)[:, None], lengths(space)), sizes)
 
 
-def _bits_of_births(space: Space, step: int, tracks: Tracks, births: Births) -> float:
+def _bits_of_births(space: Space, step: int, tracks: Tracks, births: Births) -> np.ndarray:
+    """[births + 1]: what none of them takes, then the first, then the first two, and so on. Gains are left out."""
     stream = syntax.measuring()
-    syntax.code_births(stream, space, step, tracks, births)
-    return stream.bits_used() + BITS_A_LEVEL * space.planes * len(births.sizes)
+    coded = Births(births.coordinates.copy(), births.sizes.copy())
+    bits = np.zeros(len(births.sizes) + 1)
+    for count in range(len(bits)):
+        if count:
+            syntax.code_birth(stream, space, step, tracks, coded, count - 1)
+        counter = syntax.measuring()
+        syntax.code_birth_count(counter, tracks, count)
+        bits[count] = stream.bits_used() + counter.bits_used()
+    return bits
 
 
-def _best_step(
-    last_step: int, tracks: Tracks, births: Births, coefficients: np.ndarray, budget: float
-) -> tuple[int, Rounded]:
-    """Walk from the last step for as long as the error falls. The bits include those of the step itself."""
+def _best_gains(
+    last_step: int, tracks: Tracks, births: Births, coefficients: np.ndarray, budgets: np.ndarray
+) -> _Gains:
+    """For `coefficients` [track or birth, plane], and `budgets` by the number of births.
+
+    The last birth is put off for as long as its bits do more for the other tracks' gains.
+    """
+    survivors = len(tracks.sizes)
+    best = _best_step(last_step, tracks, births.first(len(budgets) - 1), coefficients, budgets[-1])
+    for count in reversed(range(len(budgets) - 1)):
+        kept = survivors + count
+        fewer = _best_step(last_step, tracks, births.first(count), coefficients[:kept], budgets[count])
+        forgone = BIRTH_PATIENCE * np.sum(coefficients[kept] ** 2)
+        if best.levels[kept].any() and best.error < fewer.error + forgone:
+            break
+        best = fewer
+    return best
+
+
+def _best_step(last_step: int, tracks: Tracks, births: Births, coefficients: np.ndarray, budget: float) -> _Gains:
+    """Walk from the last step for as long as the error falls."""
     level_bits = tables.level_tables().bits
     step_bits = level_bits[tables.table_for(syntax.STEP_CHANGE)]
 
-    def rounded_at(step: int) -> Rounded:
+    def rounded_at(step: int) -> _Gains:
         size = float(magnitude(step))
-        own_bits = step_bits[abs(step - last_step)]
+        for_levels = budget - step_bits[abs(step - last_step)]
         chosen = tables.gain_tables(tracks, births.sizes, step)
-        levels, bits, error = rounding.best_levels(coefficients / size, chosen, level_bits, budget - own_bits)
-        return Rounded(levels, bits + own_bits, error * size**2)
+        levels, bits, error = rounding.best_levels(coefficients / size, chosen, level_bits, for_levels)
+        fits = bits <= for_levels and LOWEST_SIZE <= step <= HIGHEST_SIZE
+        return _Gains(step, levels, error * size**2 if fits else np.inf)
 
-    step = last_step
-    best = rounded_at(step)
-    for direction in -1, 1:
+    best = rounded_at(last_step)
+    for direction in (-1, 1) if np.isfinite(best.error) else (1,):
         for _ in range(STEP_TRIES):
-            is_too_fine = best.bits > budget
-            if (is_too_fine and direction < 0) or not LOWEST_SIZE <= step + direction <= HIGHEST_SIZE:
+            tried = rounded_at(best.step + direction)
+            if np.isfinite(best.error) and tried.error >= best.error:
                 break
-            tried = rounded_at(step + direction)
-            if not is_too_fine and (tried.bits > budget or tried.error >= best.error):
-                break
-            step += direction
             best = tried
-        if step != last_step:
+        if best.step != last_step:
             break
-    return step, best
+    return best

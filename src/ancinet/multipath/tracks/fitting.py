@@ -10,11 +10,10 @@ from ancinet.multipath.tracks import waves
 from ancinet.multipath.tracks.waves import DOPPLER, DOPPLER_BINS, RADIANS, Waves, Window
 
 FADE = 0.65  # how much an estimate counts beside the one after it
-DAMPING = 0.05
+DAMPING = 0.035
 CHANCE = 0.35  # how much of what a wave's misfit would pull it by chance is discounted
-MENDED = 0.75
-NOISE_MARGIN = 1.5
-REFITS = 2
+MENDED = 0.75  # of the misfit that corrections of gains can mend, the share that asks for no new wave
+NOISE_MARGIN = 1.5  # noise powers by which the newest estimate must differ from the fit, to count for more
 NOISE_DAMPING = 10.0  # noise powers that a move of a bin must gain, so that weak waves do not wander
 BIRTH_THRESHOLD = 8.0  # noise powers that a new wave must gain, beside those of its gains
 DOPPLER_GRID = np.fft.fftfreq(32) * DOPPLER_BINS  # 0 is first, so it wins ties
@@ -109,11 +108,12 @@ def stepped(space: Space, start: Waves, at_start: Slope) -> Waves:
 
 
 def without(space: Space, past: Past, known: Waves) -> Past:
-    """What the `known` waves leave. Their gains can be corrected in each report, so little counts of what that mends."""
+    """What the `known` waves leave, less most of what corrections of their gains in each report would mend."""
     atoms = waves.functions_of(space, known.coordinates, past.window)
     by_time = waves.spatial_matches(atoms, past.stack)
     steady = waves.histories(atoms, waves.solved(waves.overlaps(atoms), waves.over_time(atoms, by_time)))
-    free = waves.solved(waves.spatial_overlaps(atoms), by_time - np.tensordot(waves.spatial_overlaps(atoms), steady, 1))
+    spatial = waves.spatial_overlaps(atoms)
+    free = waves.solved(spatial, by_time - np.tensordot(spatial, steady, 1))
     return past._replace(stack=past.stack - waves.stack_of(atoms, steady + MENDED * free))
 
 
@@ -150,9 +150,7 @@ def new_waves(space: Space, residual: Past, most: int, least_energy: float) -> W
         if left:
             atoms = waves.functions_of(space, wave.coordinates, residual.window)
             stack = stack - waves.stack_of(atoms, waves.histories(atoms, wave.gains))
-    for _ in range(REFITS if len(found.gains) else 0):
-        found = refined(space, residual, found)
-    return found
+    return refined(space, residual, found) if len(found.gains) else found
 
 
 def gain_changes(space: Space, past: Past, start: Waves) -> np.ndarray:

@@ -17,17 +17,17 @@ MAX_TRACKS = 96
 LEAK = 1 - 2**-10  # what a report leaves of each gain
 LOWEST_SIZE = -300  # steps and sizes are in half octaves
 HIGHEST_SIZE = 160
-STEP_MEMORY = 2
-LAG = 2.0
-FUTURE = waves.fading_window(np.arange(3), 0.3)  # an update is for this report and the next few
+STEP_MEMORY = 2  # reports
+LAG = 2.0  # reports for which a Doppler shift is taken to have been wrong, when it is corrected
+FUTURE = waves.fading_window(np.arange(3), 0.22)  # an update is for this report and the next few
 
-MOVE_UNIT = 1.0  # bins, for a track as large as the step
+MOVE_UNIT = 1.1  # bins, for a track as large as the step
 LONGEST_MOVE_UNIT = 0.25
 
 # Activity is the running mean of a track's levels, by magnitude. It says which tables suit the next ones.
 GAINS, POSITIONS, DOPPLERS = range(3)
 ACTIVITY_UNIT = 1024  # stands for a level of 1
-ACTIVITY_MEMORY = 4  # reports
+ACTIVITY_MEMORY = 5  # reports
 FIRST_ACTIVITY = np.array([300, 150, 300])
 
 
@@ -43,7 +43,7 @@ class Tracks(NamedTuple):
 
 class State(NamedTuple):
     tracks: Tracks
-    step: int  # of the latest report
+    step: int  # a running mean of the reports' steps, which sets the units of coordinates
     is_fresh: bool  # whether the tracks are the paths of a report that stood alone, with no size or Doppler shift
 
 
@@ -58,6 +58,9 @@ class Revision(NamedTuple):
 class Births(NamedTuple):
     coordinates: np.ndarray  # int [birth, axis]
     sizes: np.ndarray  # int [birth]
+
+    def first(self, count: int) -> "Births":
+        return Births(self.coordinates[:count], self.sizes[:count])
 
 
 class Update(NamedTuple):
@@ -140,7 +143,7 @@ def with_births(tracks: Tracks, births: Births) -> Tracks:
 
 
 def moved(space: Space, tracks: Tracks, moves: np.ndarray, step: int) -> Tracks:
-    """By `moves` [moving axis, track]. `step` is that of the report before."""
+    """By `moves` [moving axis, track]. `step` is the state's."""
     offsets = np.zeros_like(tracks.coordinates)
     offsets[:, waves.moving_axes(space)] = (moves * move_units(tracks.sizes, step)).T
     # A Doppler shift that was wrong has left the phase wrong too.

@@ -34,7 +34,7 @@ COARSEST_SIZE = 2  # up to this far above the step, a new coordinate is a whole 
 # The mean magnitudes that are expected.
 RARE_COUNT = 0.15
 BIRTH_COUNT = 1.5
-STEP_CHANGE = 0.6
+STEP_CHANGE = 0.9
 SIZE_CHANGE = 2.0
 
 
@@ -178,25 +178,28 @@ def code_moves(stream: Stream, space: Space, tracks: Tracks, moves: np.ndarray) 
     return stream.levels(moves, tables.move_tables(tracks, len(moving_axes(space))))
 
 
-def code_births(stream: Stream, space: Space, step: int, tracks: Tracks, births: Births) -> Births:
-    """`step` is that of the report before."""
-    count = stream.count(len(births.sizes), BIRTH_COUNT, min(MAX_BIRTHS, MAX_TRACKS - len(tracks.sizes)))
-    coordinates = np.resize(births.coordinates, (count, AXES))
-    sizes = np.resize(births.sizes, count)
+def code_birth_count(stream: Stream, tracks: Tracks, count: int) -> int:
+    return stream.count(count, BIRTH_COUNT, min(MAX_BIRTHS, MAX_TRACKS - len(tracks.sizes)))
+
+
+def code_birth(stream: Stream, space: Space, step: int, tracks: Tracks, births: Births, index: int) -> None:
+    """Code one of `births`, in place. `step` is the state's."""
     expected = step + USUAL_BIRTH_SIZE
-    for index in range(count):
-        size = sizes[index] = _bounded(expected + stream.level(sizes[index] - expected, SIZE_CHANGE))
-        known = np.vstack([tracks.coordinates, coordinates[:index]])
-        unit = grid_unit(size, step)
-        coordinates[index] = _code_coordinates(stream, space, moving_axes(space), coordinates[index], unit, known)
-    return Births(coordinates, sizes)
+    size = _bounded(expected + stream.level(births.sizes[index] - expected, SIZE_CHANGE))
+    known = np.vstack([tracks.coordinates, births.coordinates[:index]])
+    point = births.coordinates[index]
+    point[:] = _code_coordinates(stream, space, moving_axes(space), point, grid_unit(size, step), known)
+    births.sizes[index] = size
 
 
 def code_update(stream: Stream, space: Space, state: State, update: Update) -> Update:
     revision = code_revision(stream, space, state, update.revision)
     tracks = revised(state.tracks, revision)
     moves = code_moves(stream, space, tracks, update.moves)
-    births = code_births(stream, space, state.step, tracks, update.births)
+    count = code_birth_count(stream, tracks, len(update.births.sizes))
+    births = Births(np.resize(update.births.coordinates, (count, AXES)), np.resize(update.births.sizes, count))
+    for index in range(count):
+        code_birth(stream, space, state.step, tracks, births, index)
     step = _bounded(state.step + stream.level(update.step - state.step, STEP_CHANGE))
     by_track = tables.gain_tables(tracks, births.sizes, step)
     levels = stream.levels(update.levels, np.repeat(by_track[:, None], space.planes, axis=1))

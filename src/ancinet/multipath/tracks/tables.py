@@ -13,7 +13,7 @@ from ancinet.multipath.tracks.state import ACTIVITY_UNIT, DOPPLERS, GAINS, POSIT
 
 MAX_LEVEL = 4095
 SPREADS = np.arange(-1, 25)  # of the tables of levels, in half octaves
-OWN_PARTS = 7
+OWN_PARTS = 5  # of a track's own activity, to one of the mean over all
 LEAST_ACTIVITY = 20  # so that a quiet track can wake
 
 CELL = FINE // 4  # in a table of coordinates
