@@ -78,7 +78,7 @@ def best_update(space: Space, state: State, past: Past, scale: float, bits: int)
     births = _births(space, new._replace(gains=scale * new.gains), state.step)
     birth_bits = _bits_of_births(space, state.step, tracks, births)
     with_gains = birth_bits + gain_bits * np.arange(len(birth_bits))
-    count = np.count_nonzero(with_gains[1:] <= BIRTHS_SHARE * spare)
+    count = int(np.count_nonzero(with_gains[1:] <= BIRTHS_SHARE * spare))
 
     for_moves = idle_moves + MOVES_SHARE * (spare - with_gains[count])
     moves = _moves(space, tracks, state.step, slope, MOVE_MULTIPLIER * squared_step, for_moves)

@@ -76,7 +76,7 @@ def _finish(state: np.ndarray, payload: np.ndarray) -> None:
 class Stream:
     """The range coder, for Python."""
 
-    def __init__(self, mode: int, payload: np.ndarray) -> None:
+    def __init__(self, mode: np.integer, payload: np.ndarray) -> None:
         self.payload = np.array(payload, np.uint8)
         self._state = _start(mode, self.payload)
         self.is_reading = mode == rc.READ
@@ -118,7 +118,7 @@ def grid_unit(size: int, step: int) -> int:
     return max(CELL >> max((size - step - COARSEST_SIZE) // 2, 0), 1)
 
 
-def on_grid(coordinates: np.ndarray, unit: int, length: np.ndarray) -> np.ndarray:
+def on_grid(coordinates: np.ndarray, unit: np.ndarray, length: np.ndarray) -> np.ndarray:
     """The nearest that can be sent."""
     return (coordinates + unit // 2) // unit * unit % length
 

@@ -46,7 +46,8 @@ def level_tables() -> LevelTables:
 
 def table_for(means: np.ndarray | float) -> np.ndarray:
     """The tables for levels whose magnitudes have about these `means`."""
-    return np.searchsorted(level_tables().means[:-1], 0.8 * ACTIVITY_UNIT * means)
+    # The tables' means are half an octave apart, so the first above 0.8 times a mean is about the nearest.
+    return np.asarray(np.searchsorted(level_tables().means[:-1], 0.8 * ACTIVITY_UNIT * means))
 
 
 def _expected(tracks: Tracks) -> np.ndarray:
