@@ -37,6 +37,12 @@ def test_feedback_of_the_first_shipped_models_decodes_under_their_names(name):
     assert ancinet.nmse_db(recovered, np.load(GOLDEN / "shipped/recovered.npz")[name]) < -60
 
 
+@pytest.mark.parametrize("feedback", sorted(path.name for path in (GOLDEN / "links").glob("*.csi")))
+def test_golden_feedback_of_the_models_for_any_link_decodes_as_it_did(feedback):
+    recovered = ancinet.load(feedback.split(".")[0]).decode(ancinet.load_feedback(GOLDEN / "links" / feedback))
+    np.testing.assert_allclose(recovered.values, np.load(GOLDEN / "links/recovered.npz")[feedback], atol=1e-4)
+
+
 @pytest.mark.parametrize("folder", [GOLDEN, GOLDEN / "v2"], ids=["version 1", "version 2"])
 def test_a_golden_checkpoint_resumes(folder, run):
     Path("m.safetensors.checkpoint").write_bytes((folder / "csinet.checkpoint").read_bytes())

@@ -107,7 +107,11 @@ class PathCodec(FollowingCodec):
         return super().empty_reports(link, self.usual_bits(link) if bits is None and link.holds_precoders else bits)
 
     def memory_on(self, link: Link) -> Memory:
-        return self.for_precoders.memory_on(link)
+        if link.holds_precoders:
+            return self.for_precoders.memory_on(link)
+        from ancinet.codecs.channel_memory import ChannelMemory  # which imports this module
+
+        return ChannelMemory(self, link)
 
     @property
     def can_denoise(self) -> bool:
