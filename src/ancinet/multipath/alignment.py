@@ -78,8 +78,12 @@ def _to_subbands(work: Workspace, model: np.ndarray) -> float:
             for beam in range(work.places.shape[1]):
                 real = work.places[layer, beam]
                 imaginary = real + np.uint32(work.width)
-                work.modelled[subband, 2 * layer, beam] = products[subband, real] - products[subbands + subband, imaginary]
-                work.modelled[subband, 2 * layer + 1, beam] = products[subband, imaginary] + products[subbands + subband, real]
+                work.modelled[subband, 2 * layer, beam] = (
+                    products[subband, real] - products[subbands + subband, imaginary]
+                )
+                work.modelled[subband, 2 * layer + 1, beam] = (
+                    products[subband, imaginary] + products[subbands + subband, real]
+                )
     return algebra.energy(model) / (subbands * len(work.places)) + 1e-30
 
 
@@ -227,7 +231,9 @@ def retarget(work: Workspace, vectors: np.ndarray, model: np.ndarray, ascends: b
     ridge = (layers - 1) * mean_power
     score = 0.0
     for subband in range(subbands):
-        _compare(matrices, vectors[subband], work.modelled[subband], mean_power, ASCENT_RIDGE * ridge if ascends else 0.0)
+        _compare(
+            matrices, vectors[subband], work.modelled[subband], mean_power, ASCENT_RIDGE * ridge if ascends else 0.0
+        )
         for layer in range(layers):
             score += matrices[MATCHES, layer, layer].real ** 2 + matrices[MATCHES, layer, layer].imag ** 2
         for part in range(len(row)):
