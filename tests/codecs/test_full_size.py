@@ -84,8 +84,9 @@ def test_files_carry_the_model_and_its_feedback(codec, noisy, bits, tmp_path):
 
 
 def test_mistakes_are_named(codec, noisy):
-    with pytest.raises(ancinet.AncinetError, match=r"32×32.*16×32"):
-        codec.encode(noisy[:, :16])
+    if codec.name != "paths":  # which takes any shape
+        with pytest.raises(ancinet.AncinetError, match=r"32×32.*16×32"):
+            codec.encode(noisy[:, :16])
     with pytest.raises(ancinet.AncinetError, match=f"the least that works is {codec.min_bits}"):
         codec.encode(noisy, bits=codec.min_bits - 1)
     with pytest.raises(ancinet.AncinetError, match="another model"):

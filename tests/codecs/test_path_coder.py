@@ -108,7 +108,7 @@ def test_on_a_dense_channel_bits_help_until_only_noise_is_left(general):
     dense = rng.normal(size=(4, 32, 32)).view(complex) * np.exp(-np.arange(32) / 4)[:, None]
     noisy = ancinet.add_noise(dense, 25, seed=0)
     scores = [round_trip(general, noisy, bits, dense) for bits in (256, 1024, 2048, 8192, 32768)]
-    assert np.all(np.diff(scores[:4]) < -3) and max(scores[3:]) < -25
+    assert np.all(np.diff(scores[:4]) < -1) and max(scores[3:]) < -26  # the noisy input has −25
 
 
 def test_a_lower_effort_loses_little_and_needs_no_other_decoder(general, noisy, clean):

@@ -98,7 +98,7 @@ def test_the_handset_sends_the_rank_that_carries_most(channels, tmp_path):
 
 def test_ranks_that_do_not_fit_are_skipped(channels):
     codec = ancinet.load("precoder-uma", rank="auto")
-    reports = codec.encode(channels, 66)
+    reports = codec.encode(channels, 50)
     assert [form.rank for form in reports.ranks] == [1, 2]
     assert codec.decode(reports.payloads).shape == (6, 3, 13, 32)
     with pytest.raises(AncinetError, match="does not allow"):

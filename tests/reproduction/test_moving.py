@@ -15,7 +15,7 @@ def moving_users():
 def test_moving_users_are_scored_against_bits_speed_losses_and_prediction():
     pytest.importorskip("sionna")
     result = moving_users()
-    assert [len(axes.lines) for axes in result.figure.axes] == [3, 3, 5, 4]
+    assert [len(axes.lines) for axes in result.figure.axes] == [3, 3, 5, 5]
     with_losses = {score.told: score.sgcs for score in result.scores if "lost: paths" in score.model}
     assert with_losses[None] > with_losses[True] > with_losses[False]
     assert len(result.table.rows) == len(result.scores) and all(0 < score.sgcs <= 1 for score in result.scores)
