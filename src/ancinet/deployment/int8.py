@@ -17,7 +17,6 @@ from ancinet.backends.rebuild import rebuild
 LIMIT = 127
 DAMPING = 1e-3  # towards the float weights, as a share of the inputs' mean power
 HEADROOM = 1.05
-LAST_LAYERS = 4  # whose rounding noise nothing later can filter
 FINER = 16  # the steps of a second term in one of the first; it also takes what the first clips
 
 
@@ -49,10 +48,6 @@ class Int8Layer(nn.Module):
         super().__init__()
         self.layer = layer
         self.is_fitted = False
-        # The signal itself passes through the narrow layers, with no other path around them. They are also cheap.
-        is_narrow = min(layer.weight.shape[:2]) <= 2
-        has_one_tap = layer.weight[0, 0].numel() == 1
-        self.is_sensitive = is_narrow or has_one_tap
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.is_fitted:
@@ -64,19 +59,15 @@ class Int8Layer(nn.Module):
             weight = _onnx("DequantizeLinear", self.levels, self.steps, torch.float32)
         else:
             weight = (self.levels.flatten(1) * self.steps[:, None]).view_as(self.levels)
-        coarse, *fine = self._terms(inputs)
+        coarse, fine = self._terms(inputs)
         outputs = torch.func.functional_call(self.layer, {"weight": weight}, coarse)
         unbiased: dict[str, Any] = {"weight": weight, "bias": None}
-        for term in fine:
-            outputs = outputs + torch.func.functional_call(self.layer, unbiased, term) / FINER
-        return outputs
+        return outputs + torch.func.functional_call(self.layer, unbiased, fine) / FINER
 
     def _terms(self, inputs: Tensor) -> list[Tensor]:
-        """The inputs as integers, and for a sensitive layer what those leave over, as integers too."""
+        """The inputs as integers, and what those leave over, as integers too."""
         scaled = inputs * self.gains
         coarse = _round(scaled)
-        if not self.is_sensitive:
-            return [coarse]
         return [coarse, _round((scaled - coarse) * FINER)]
 
     def _fit(self, inputs: Tensor, wanted: Tensor) -> None:
@@ -169,7 +160,4 @@ def quantise(handset: nn.Module, station: nn.Module, channels: Tensor) -> None:
     """Change both halves in place, fitting them on noisy `channels` [sample, delay, angle, part]."""
     for half in handset, station:
         rebuild(half, _is_supported, Int8Layer, into_foreign=True)
-    station_layers = [layer for layer in station.modules() if isinstance(layer, Int8Layer)]
-    for layer in station_layers[-LAST_LAYERS:]:
-        layer.is_sensitive = True
     station(*handset(torch.cat([channels, channels])))
