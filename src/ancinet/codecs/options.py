@@ -20,7 +20,7 @@ MODEL_ROLES = "init", "decoder", "teacher", "denoiser"  # the options that name 
 class Settings:
     """How a model is used. None of these is stored in its file."""
 
-    effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3]"] = None
+    effort: Annotated[int | None, "How hard paths are searched for, from 1 to 4. [default: 3; 4 for precoder]"] = None
     alone: Annotated[bool, "Code each report of a moving user on its own, with no memory."] = False
     ahead: Annotated[int | None, "Send a prediction of the report this many later; 0 filters noise over time."] = None
     combination: Annotated[int | None, "Fix etype2's parameter combination, 1 to 8, or etype2-doppler's, 1 to 9."] = (

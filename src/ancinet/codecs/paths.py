@@ -62,7 +62,7 @@ class PathCodec(FollowingCodec):
         self.panel: Panel | None = None  # of data that does not name its array, if not that of training
         self.effort = USUAL_EFFORT
         self.settings = PrecoderCodec.settings if model.serves(relative=True) else ("effort", "alone")
-        self.for_precoders = PrecoderCodec(SUBBANDS, USUAL_PANEL, model)  # takes the links that hold them
+        self.for_precoders = PrecoderCodec(SUBBANDS, USUAL_PANEL, model, USUAL_EFFORT)
         self._coders: dict[tuple[Link, int, int], list[PathCoder]] = {}
 
     @classmethod

@@ -16,7 +16,7 @@ from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.precoders import precoders_of, precoding_panel
-from ancinet.multipath.effort import USUAL_EFFORT, effort_of
+from ancinet.multipath.effort import effort_of
 from ancinet.multipath.frames import Frame
 from ancinet.multipath.model import KEPT_LINKS, PathModel, Prior
 from ancinet.multipath.precoder_coder import BREADTHS, PrecoderCoder
@@ -38,11 +38,11 @@ class PrecoderCodec(FollowingCodec):
     unused_pair_options: ClassVar[tuple[str, ...]] = "cnr", "noise", "fixed_noise", "noisy", "noisy_only"
     default_bits: int = 168
 
-    def __init__(self, subbands: int, panel: Panel, model: PathModel) -> None:
+    def __init__(self, subbands: int, panel: Panel, model: PathModel, effort: int = len(BREADTHS)) -> None:
         super().__init__((subbands, panel.ports))
         self.panel = panel
         self.model = model
-        self.effort = USUAL_EFFORT
+        self.effort = effort
         self._coders: dict[tuple[Link, int], PrecoderCoder] = {}
 
     @classmethod

@@ -37,8 +37,8 @@ class Breadth(NamedTuple):
 BREADTHS = (
     Breadth(1, 0, 0, Attempts(counts=1, polishes=0, ascents=1, tries=4, retries=0), effort_of(1)),
     Breadth(3, 0.3, 0, Attempts(counts=2, polishes=1, ascents=1, tries=5, retries=0), effort_of(1)),
-    Breadth(3, 0.35, 17, Attempts(counts=4, polishes=4, ascents=1, tries=6, retries=1), effort_of(2)),
-    Breadth(3, 1, 40, Attempts(counts=4, polishes=6, ascents=2, tries=24, retries=2), effort_of(3)),
+    Breadth(3, 0.35, 17, Attempts(counts=4, polishes=3, ascents=1, tries=4, retries=0), effort_of(2)),
+    Breadth(3, 0.6, 21, Attempts(counts=4, polishes=5, ascents=1, tries=12, retries=1), effort_of(3)),
 )
 
 
