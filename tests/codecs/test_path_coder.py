@@ -111,6 +111,13 @@ def test_on_a_dense_channel_bits_help_until_only_noise_is_left(general):
     assert np.all(np.diff(scores[:4]) < -1) and max(scores[3:]) < -26  # the noisy input has −25
 
 
+@pytest.mark.parametrize("cnr", [0, 5])
+@pytest.mark.parametrize("name", ["paths", "paths-indoor"])
+def test_the_denoiser_does_not_harm_a_dense_channel(name, cnr):
+    dense = np.random.default_rng(0).normal(size=(40, 32, 64)).view(complex) * np.exp(-np.arange(32) / 16)[:, None]
+    assert ancinet.nmse_db(ancinet.load(name).denoise(ancinet.add_noise(dense, cnr, seed=1)), dense) < 0.2 - cnr
+
+
 def test_a_lower_effort_loses_little_and_needs_no_other_decoder(general, noisy, clean):
     quick = ancinet.load(general, effort=1)
     reports = quick.encode(noisy, 256)

@@ -21,7 +21,7 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows, spans, thread_map
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link, Panel
-from ancinet.csi.noise_floor import evident_noise_power
+from ancinet.csi.noise_floor import estimate_noise_power, evident_noise_power
 from ancinet.csi.nulls import filled
 from ancinet.csi.precoders import SUBBANDS, USUAL_PANEL
 from ancinet.multipath.channel_kernels import NO_FLAG
@@ -36,6 +36,7 @@ BATCH = 64  # reports that a thread takes at a time
 BATCH_ENTRIES = 2**16
 CUT_SHARE = 32  # delay rows of unknown origin are a whole band, or about one of so many parts of it
 TRIAL_PATHS = 3  # that tell those two apart
+CLEAR_PEAK = 25.0  # noise powers
 HOPELESS_ERROR = 0.03  # below it, a linear codec that seldom won in training is not tried
 
 
@@ -183,7 +184,11 @@ class PathCodec(FollowingCodec):
         def denoise(some: Csi) -> Channels:
             estimate = self.estimate(some)
             known = None if some.noise_powers is None else np.repeat(some.noise_powers, some.link.receivers)
-            return with_unexplained(some.plain, estimate, known, self.site.own_floors, self._recognises(some))
+            is_recognised = self._recognises(some)
+            # Paths that only skim the peaks of a dense channel would make the rest of it look like noise.
+            is_linear_site = self.trained is not None and self.trained.flag_bits < RAREST_FLAG
+            estimate[~(_has_clear_peak(some.plain, known) | (is_recognised & is_linear_site))] = 0
+            return with_unexplained(some.plain, estimate, known, self.site.own_floors, is_recognised)
 
         return Csi.of_images(np.concatenate(_in_batches(denoise, noisy)), noisy.link, noisy.steps)
 
@@ -319,6 +324,11 @@ def _is_closer(first: Channels, second: Channels, noisy: Csi, more_freedom: np.n
     """By Stein's estimate of the error: the distance from the noisy report, plus twice the noise absorbed."""
     ours, theirs = (energies((noisy.images - each).reshape(len(noisy), 1, -1)) for each in (first, second))
     return ours + 2 * more_freedom * fitted.noises * fitted.norms**2 < theirs
+
+
+def _has_clear_peak(noisy: Channels, noise_powers: np.ndarray | None) -> np.ndarray:
+    floors = estimate_noise_power(noisy) if noise_powers is None else noise_powers
+    return np.abs(noisy).max(axis=(1, 2), initial=0) > np.sqrt(CLEAR_PEAK * floors)
 
 
 def _known_noise(csi: Csi) -> np.ndarray | None:
