@@ -146,7 +146,10 @@ def loaded(file):
     """The model of a golden file."""
     name = file.name.split(".")[0]
     beside = file.with_name(f"{name}.safetensors")
-    return ancinet.load(name if name == "etype2" else beside if beside.exists() else GOLDEN / beside.name)
+    if beside.exists():
+        return ancinet.load(beside)
+    is_shipped = name == "etype2" or file.parent.name in ("shipped", "links")
+    return ancinet.load(name if is_shipped else GOLDEN / beside.name)
 
 
 def use_feedback(path, original):

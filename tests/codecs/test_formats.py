@@ -43,6 +43,12 @@ def test_golden_feedback_of_the_models_for_any_link_decodes_as_it_did(feedback):
     np.testing.assert_allclose(recovered.values, np.load(GOLDEN / "links/recovered.npz")[feedback], atol=1e-4)
 
 
+def test_a_golden_path_model_with_residuals_decodes_as_it_did():
+    folder = GOLDEN / "sharpened"
+    recovered = ancinet.load(folder / "site.safetensors").decode(ancinet.load_feedback(folder / "site.dense.csi"))
+    assert ancinet.nmse_db(recovered, np.load(folder / "recovered.npy")) < -60
+
+
 @pytest.mark.parametrize("folder", [GOLDEN, GOLDEN / "v2"], ids=["version 1", "version 2"])
 def test_a_golden_checkpoint_resumes(folder, run):
     Path("m.safetensors.checkpoint").write_bytes((folder / "csinet.checkpoint").read_bytes())
