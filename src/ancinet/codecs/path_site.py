@@ -11,7 +11,7 @@ from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Link, Panel
+from ancinet.csi.link import MAX_REPORT_ENTRIES, Link, Panel
 from ancinet.multipath.channel_kernels import NO_FLAG
 
 RAREST_FLAG = 6  # bits
@@ -30,7 +30,7 @@ class PathSite:
     def from_state(cls, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
         flag_bits, period = int(settings["flag_bits"]), int(settings["subcarriers"])
         gains = tensors["antenna_gains"].view(np.complex64).reshape(shape[1])
-        if period < shape[0] or not 0 <= flag_bits <= RAREST_FLAG or not gains.all():
+        if not shape[0] <= period <= MAX_REPORT_ENTRIES or not 0 <= flag_bits <= RAREST_FLAG or not gains.all():
             raise AncinetError("the model's settings are not valid")
         return cls(KltCodec.from_state("klt", shape, {}, under("linear", tensors)), flag_bits, period, gains)
 
