@@ -61,7 +61,7 @@ def encode(
         codec = ancinet.load(model, network, device=device, **given(gather(Settings, options)))
         suitability = streaming.encode_file(codec, data, reading, bits, target, known, scenario_settings)
     if suitability:
-        print(suitability_line(suitability, codec.task), file=sys.stderr)
+        print(suitability_line(suitability), file=sys.stderr)
         suitability.warn(codec.name)
 
 

@@ -85,8 +85,8 @@ def training_line(progress: Any, is_noisy_only: bool) -> str:
     return f"of the {progress.stage} stage, {score}, {minutes}:{seconds:02} left"
 
 
-def suitability_line(suitability: "Suitability", task: str) -> str:
+def suitability_line(suitability: "Suitability") -> str:
     where = f"on {suitability.reports} reports, the handset's own reconstruction"
-    if task == "precoder":
+    if suitability.is_of_precoders:
         return f"{where} has an SGCS of {1 - 10 ** (suitability.distance_db / 10):.3f} with its input"
     return f"{where} is {suitability.distance_db:.1f} dB from its input, with any noise that it removed"

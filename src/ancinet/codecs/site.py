@@ -72,6 +72,7 @@ class Suitability:
     typical_error_db: float  # the median of the same, with the benefit of the doubt about that noise
     expected_db: float | None  # the mean error in training, at the same budget
     advice: str | None = None  # where the model's size limits the result
+    is_of_precoders: bool = False
 
     @classmethod
     def measure(cls, task: Task, inputs: Csi, recovered: Csi, expected_db: float | None) -> "Suitability":
@@ -83,8 +84,8 @@ class Suitability:
         noise = np.where(noise < 0.85, noise, 0)
         errors = np.maximum(distances - noise, 0) / (1 - noise)
         doubted = np.maximum(distances - (1 + NOISE_DOUBT) * noise, 0) / (1 - noise)
-        figures = (float(decibels(value)) for value in (distances.mean(), errors.mean(), np.median(doubted)))
-        return cls(len(distances), *figures, expected_db)  # type: ignore[call-arg, arg-type]
+        distance_db, mean_db, typical_db = map(float, decibels([distances.mean(), errors.mean(), np.median(doubted)]))
+        return cls(len(distances), distance_db, mean_db, typical_db, expected_db, None, inputs.link.holds_precoders)
 
     @property
     def is_poor(self) -> bool:
