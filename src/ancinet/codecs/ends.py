@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ancinet.codecs.base import Codec, State
-from ancinet.codecs.following import FollowingCodec, Receiver, Sender, latest
+from ancinet.codecs.following import FollowingCodec, Receiver, Sender, latest, nothing_heard
 from ancinet.codecs.model_file import Model, load
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import takes
@@ -79,7 +79,7 @@ class BaseStation:
         self.link = self.codec.coded_link(link)
         self._form = self.codec.empty_reports(self.link, bits)
         self._state: State = None
-        self._latest = Csi.of_values(np.zeros((self.link.receivers, *self.link.shape), np.complex64), self.link)
+        self._latest = nothing_heard(self.link)
         self._steps = 0
         self._has_report = False  # whether the latest that was due arrived
         self._receiver = None

@@ -80,7 +80,7 @@ class Receiver:
             self._begin(row, self.bits)
         self.has_begun = True
         if self.shared is None:
-            return Csi.of_values(np.zeros((self.link.receivers, *self.link.shape), np.complex64), self.link)
+            return nothing_heard(self.link)
         return self.memory.recovered(self.shared)
 
     def _read(self, bits: np.ndarray) -> None:
@@ -151,6 +151,11 @@ class FollowingCodec(Codec):
                 receiver.receive(row)
             state = receivers
         return Csi.join([receiver.receive(row) for receiver, row in zip(state, reports.rows[:, 0], strict=True)]), state
+
+
+def nothing_heard(link: Link) -> Csi:
+    """A base station's estimate of one report before any has arrived: zeros."""
+    return Csi.of_values(np.zeros((link.receivers, *link.shape), np.complex64), link)
 
 
 def latest(past: Csi, report: Csi, depth: int) -> Csi:

@@ -11,9 +11,9 @@ from ancinet.multipath.alignment import Transforms, as_they_are, new_workspace, 
 from ancinet.multipath.budget import Search, Steps
 from ancinet.multipath.effort import Effort
 from ancinet.multipath.gains import refine
-from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, MAX_AXES, Space
+from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space
 from ancinet.multipath.pursuit import Fit, add_path, fit_of
-from ancinet.multipath.records import Coded, PathSets, keep, new_records, to_paths
+from ancinet.multipath.records import Coded, PathSets, add_records, keep, new_records, to_paths
 from ancinet.multipath.rounding import Room
 from ancinet.multipath.sieve import Grid, new_sieve
 from ancinet.multipath.syntax import Tables
@@ -47,19 +47,22 @@ def new_image(space: Space) -> np.ndarray:
 
 
 @inner
-def _render(space: Space, positions: np.ndarray, gains: np.ndarray, count: int, model: np.ndarray) -> None:
+def _clear(model: np.ndarray) -> None:
     for row in range(len(model)):
         for column in range(model.shape[1]):
             model[row, column] = 0
+
+
+@inner
+def _render(space: Space, positions: np.ndarray, gains: np.ndarray, count: int, model: np.ndarray) -> None:
+    _clear(model)
     atoms.add_atoms(space, positions, gains, count, 1.0, model)
 
 
 @allocating
 def _render_records(space: Space, records: np.ndarray, count: int, model: np.ndarray) -> None:
-    positions = np.empty((count, MAX_AXES))
-    gains = np.empty((count, space.planes))
-    to_paths(space, records, count, positions, gains)
-    _render(space, positions, gains, count, model)
+    _clear(model)
+    add_records(space, records, count, 1.0, model)
 
 
 @inner

@@ -110,3 +110,12 @@ def to_paths(space: Space, records: np.ndarray, count: int, positions: np.ndarra
         coefficient_of(space.planes, records[index], gains[index])
         atoms.extend_basis(space, positions[index], factors, cholesky, index)
     algebra.backward(cholesky, gains, count)
+
+
+@allocating
+def add_records(space: Space, records: np.ndarray, count: int, step: float, image: np.ndarray) -> None:
+    """Add the paths of `count` records to `image`, at a `step` of this size."""
+    positions = np.empty((count, MAX_AXES))
+    gains = np.empty((count, space.planes))
+    to_paths(space, records, count, positions, gains)
+    atoms.add_atoms(space, positions, gains, count, step, image)

@@ -13,10 +13,10 @@ from ancinet.multipath.alignment import Transforms, Workspace, new_workspace, re
 from ancinet.multipath.budget import Search, Steps
 from ancinet.multipath.effort import Effort
 from ancinet.multipath.gains import refine
-from ancinet.multipath.geometry import MAX_AXES, Space
+from ancinet.multipath.geometry import Space
 from ancinet.multipath.precoder_kernels import ASCENDS, FOLLOWS, PRIOR_WEIGHT, Attempts, new_image
 from ancinet.multipath.pursuit import Fit, add_path, fit_of
-from ancinet.multipath.records import new_records, to_paths
+from ancinet.multipath.records import add_records, new_records
 from ancinet.multipath.rounding import Room
 from ancinet.multipath.sieve import Grid, new_sieve
 from ancinet.multipath.syntax import Tables
@@ -32,14 +32,6 @@ def _code_header(coder: Coder, header: Header, predictions: int, steps: Steps) -
     prediction = rc.uniform(coder, header.prediction, predictions)
     step = rc.uniform(coder, header.step - steps.lowest, steps.highest - steps.lowest + 1)
     return Header(prediction, steps.lowest + step)
-
-
-@allocating
-def _add_records(space: Space, records: np.ndarray, count: int, step: float, model: np.ndarray) -> None:
-    positions = np.empty((count, MAX_AXES))
-    gains = np.empty((count, space.planes))
-    to_paths(space, records, count, positions, gains)
-    atoms.add_atoms(space, positions, gains, count, step, model)
 
 
 @allocating
@@ -112,7 +104,7 @@ def encode(
         choice = budget.best_rounding(header, space, tables, target, plan, search, step_error, records)
         step_error = choice.step_error
         algebra.copy_rows(prediction, model, len(model))
-        _add_records(space, records, choice.paths, 2 ** (choice.step / steps.per_octave), model)
+        add_records(space, records, choice.paths, 2 ** (choice.step / steps.per_octave), model)
         score = retarget(work, vectors, model, FOLLOWS, residual)
         if score > best_score:
             best_score = score
@@ -141,5 +133,5 @@ def decode(
     records = new_records(space)
     count = syntax.code_paths(coder, space, tables, records, bits)
     algebra.copy_rows(predictions[header.prediction], model, len(model))
-    _add_records(space, records, count, 2 ** (header.step / steps.per_octave), model)
+    add_records(space, records, count, 2 ** (header.step / steps.per_octave), model)
     return header.step, records[:count]
