@@ -16,6 +16,9 @@ NETWORKS = {
     "csinet": "ancinet.networks.csinet:CsiNet",
     "csinet-plus": "ancinet.networks.csinet_plus:CsiNetPlus",
     "crnet": "ancinet.networks.crnet:CRNet",
+    "clnet": "ancinet.networks.clnet:CLNet",
+    "stnet": "ancinet.networks.stnet:STNet",
+    "transnet": "ancinet.networks.transnet:TransNet",
 }
 
 CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
