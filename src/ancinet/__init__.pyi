@@ -27,4 +27,6 @@ from .sources.files.reader import read_csi as read_csi
 from .sources.scenarios import generate as generate
 from .sources.scenarios import generate_csi as generate_csi
 from .sources.scenarios import scenario as scenario
+from .training.losses import nmse_loss as nmse_loss
+from .training.losses import sgcs_loss as sgcs_loss
 from .training.train import train as train

@@ -18,7 +18,7 @@ import ancinet
 from ancinet.backends.cuda import graph
 from ancinet.backends.cuda.layers import for_training
 from ancinet.backends.cuda.probe import needs_host
-from ancinet.codecs.neural import build_network
+from ancinet.codecs.building import build_network
 from ancinet.csi.noise import NOISE_KINDS
 from ancinet.networks.layers import Foreign
 from ancinet.sources.options import PairOptions

@@ -15,9 +15,9 @@ from ancinet.bitstream import scaling, sharing
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs.base import Cost
+from ancinet.codecs.building import build_network
 from ancinet.codecs.image import ImageCodec
 from ancinet.codecs.lstm_options import LstmOptions
-from ancinet.codecs.neural import build_network
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, whole_number

@@ -1,6 +1,5 @@
 """Any encoder and decoder network, as a codec."""
 
-import sys
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -19,46 +18,21 @@ from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs import on_device
 from ancinet.codecs.base import Cost
+from ancinet.codecs.building import build_network
 from ancinet.codecs.options import NeuralOptions
-from ancinet.codecs.registry import CUSTOM, NETWORKS
+from ancinet.codecs.outside import network_for
+from ancinet.codecs.registry import CUSTOM
 from ancinet.codecs.vector import VectorCodec
 from ancinet.core import placement, tensor_ops
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
-from ancinet.core.errors import AncinetError, blame
+from ancinet.core.errors import AncinetError
 from ancinet.csi.noise import checked_noise_powers, shares_of_noisy
+from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.cost import count_multiply_adds, count_parameters
-from ancinet.networks.layers import Autoencoder, Foreign
 from ancinet.sources.pairs import Pairs
 
 TRAINER = "ancinet.training.neural:train_network"  # it loads only when it is used, as codecs do
-
-
-def network_class(network: Any) -> Any:
-    """The user's class, given itself or as "module:Class"."""
-    if not isinstance(network, str):
-        return network
-    sys.path.insert(0, "")  # as `python -m` would, so that a file beside the user's data is found
-    try:
-        with blame(f"cannot import the network {network}"):
-            return resolve_name(network)
-    finally:
-        sys.path.remove("")
-
-
-def build_network(name: str, shape: Shape, size: int, network: Any = None) -> Autoencoder:
-    """A new network of a registered kind, or of the user's class, which is called with (shape, size)."""
-    if name != CUSTOM:
-        return resolve_name(NETWORKS[name])(shape, size)
-    with blame("the network must be built from (shape, size), and have `encoder` and `decoder` modules"):
-        built = network_class(network)(shape, size)
-        denoiser = getattr(built, "denoiser", None)
-        parts = Autoencoder(Foreign(built.encoder), Foreign(built.decoder), denoiser and Foreign(denoiser)).eval()
-        codewords = parts.handset(torch.zeros(2, 2, *shape))
-        shapes = list(codewords.shape), list(parts.decoder(codewords).shape)
-    if shapes != ([2, size], [2, 2, *shape]):
-        raise AncinetError(f"for 2 samples the network must give {[2, size]} then {[2, 2, *shape]}, but gives {shapes}")
-    return parts
 
 
 def _checksum(network: nn.Module) -> int:
@@ -79,6 +53,8 @@ class NeuralCodec(VectorCodec):
         self.name = name
         self.codeword_size = size
         self.class_name = class_name  # of the user's own network
+        self.network_settings: dict[str, Any] = {}  # the keywords that its class was built with
+        self.decoder_network_settings: dict[str, Any] = {}
         self.denoises = True  # trained end to end, the first module's output need not look like a channel
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
@@ -215,35 +191,42 @@ class NeuralCodec(VectorCodec):
         return {name: weight.astype(np.float16) if name in halves else weight for name, weight in weights.items()}
 
     def decoder_settings(self) -> Any:
-        return [self.decoder_name]
+        return (
+            [self.decoder_name, self.decoder_network_settings] if self.decoder_network_settings else [self.decoder_name]
+        )
 
     def state(self) -> tuple[dict[str, Any], Tensors]:
         settings = {"size": self.codeword_size, "decoder": self.decoder_name}
         settings |= {"denoises": self.denoises, "white_noise": self.white_noise}
         if self.class_name:
             settings["class"] = self.class_name
+        if self.network_settings or self.decoder_network_settings:
+            settings |= {"network": self.network_settings, "decoder_network": self.decoder_network_settings}
         return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
 
     @classmethod
     def from_state(
         cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors, network: Any = None
     ) -> Self:
-        if CUSTOM in (name, settings["decoder"]) and network is None:
-            raise AncinetError(
-                f"this model was trained on your own class {settings.get('class', '')!r}: name it with --network"
-            )
+        if CUSTOM in (name, settings["decoder"]):
+            network = network_for(settings.get("class", ""), network)
+        own_settings = settings.get("network", {})
+        decoder_settings = settings.get("decoder_network", {})
         quantiser = Quantiser(**under("quantiser", tensors))
         if quantiser.size != settings["size"]:
             raise AncinetError("the model's quantiser does not fit its codewords")
         with torch.random.fork_rng(devices=[]):  # building a network draws random weights
-            built = build_network(name, shape, quantiser.size, network)
-            if settings["decoder"] != name:
-                built.decoder = build_network(settings["decoder"], shape, quantiser.size, network).decoder
+            built = build_network(name, shape, quantiser.size, network, own_settings)
+            if (settings["decoder"], decoder_settings) != (name, own_settings):
+                other = build_network(settings["decoder"], shape, quantiser.size, network, decoder_settings)
+                built.decoder = other.decoder
         weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
         built.load_state_dict(weights)
         codec = cls(name, shape, quantiser.size, built, settings.get("class"))
         codec.quantiser = quantiser
         codec.decoder_name = settings["decoder"]
+        codec.network_settings = own_settings
+        codec.decoder_network_settings = decoder_settings
         codec.denoises = bool(settings["denoises"])
         codec.white_noise = bool(settings["white_noise"])
         return codec

@@ -6,13 +6,15 @@ from fractions import Fraction
 from numbers import Real
 from typing import Annotated, Any
 
-from ancinet.core.errors import AncinetError, whole_number
+from ancinet.codecs.outside import parse_network_settings
+from ancinet.core.errors import AncinetError, choose, whole_number
 from ancinet.core.options import flag, refuse_together
 from ancinet.csi.link import MAX_RANK, MAX_SUBBANDS
 
 AUTO = "auto"  # the rank that the handset chooses
 DEFAULT_RATIO = "1/16"
 MAX_DENSE_WEIGHTS = 2**29
+STARTS = "own", "random"
 MODEL_ROLES = "init", "decoder", "teacher", "denoiser"  # the options that name another model
 
 
@@ -77,6 +79,10 @@ class RatioOptions:
 class NeuralOptions(RatioOptions):
     codec: Annotated[str | None, "What to train: see the manual, or `ancinet models`. [default: ancinet]"] = None
     network: Annotated[Any, "Your own network, as a class or as module:Class."] = None
+    network_settings: Annotated[Any, "Keywords for the network's class, as in width=32,depth=2."] = None
+    start: Annotated[str | None, "own: the best start that the network has. random: as built. [default: own]"] = None
+    loss: Annotated[Any, "nmse, mse, sgcs, or your own function of (outputs, targets), as module:name."] = None
+    optimiser: Annotated[Any, "Your own, made from the parameters, such as torch.optim:AdamW."] = None
     minutes: Annotated[float | None, "The budget of all stages together. [default: 10]"] = None
     epochs: Annotated[float | None, "The budget of each stage; a scenario's is 100,000 samples."] = None
     recipe: Annotated[Any, "fast, or paper."] = "fast"
@@ -96,7 +102,11 @@ class NeuralOptions(RatioOptions):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise AncinetError(f"{flag(name)} must be a positive number, got {value}")
+        if self.start is not None:
+            choose(dict.fromkeys(STARTS), self.start, "start")
+        object.__setattr__(self, "network_settings", parse_network_settings(self.network_settings) or None)
         refuse_together(self, ("minutes", "epochs"), ("end_to_end", "denoiser"))
+        refuse_together(self, ("init", "start"), ("init", "network_settings"))
         for other in "end_to_end", "denoiser", "decoder", "teacher", "bits":
             refuse_together(self, (other, "denoiser_only"))
 

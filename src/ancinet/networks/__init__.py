@@ -1,9 +1,21 @@
 """Plain PyTorch modules, one file a paper. They know nothing of files, scaling or training."""
 
 from ancinet.networks.ancinet import AnciBlock, AnciNet
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.crnet import CRNet
 from ancinet.networks.csinet import CsiNet
 from ancinet.networks.csinet_plus import CsiNetPlus
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
+from ancinet.networks.layers import Decoder, Encoder, Unit
 
-__all__ = ["AnciBlock", "AnciNet", "Autoencoder", "CRNet", "CsiNet", "CsiNetPlus", "Decoder", "Encoder", "Unit"]
+__all__ = [
+    "AnciBlock",
+    "AnciNet",
+    "Autoencoder",
+    "CRNet",
+    "CsiNet",
+    "CsiNetPlus",
+    "Decoder",
+    "Encoder",
+    "Tuning",
+    "Unit",
+]

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit, output_layer
+from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.layers import Decoder, Encoder, Unit, output_layer
 
 WIDTH = 16  # channels inside a block
 
@@ -21,6 +22,9 @@ class AnciBlock(nn.Module):
         self.medium = Unit(5, WIDTH, WIDTH)
         self.narrow = Unit(3, WIDTH, WIDTH)
 
+    def branch_ends(self) -> list[nn.Module]:
+        return [self.medium, self.narrow]
+
     def forward(self, planes: Tensor) -> Tensor:
         smooth = self.wide(planes)
         return planes + self.medium(smooth) + self.narrow(smooth)
@@ -32,6 +36,9 @@ class PlainBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.groups = nn.ModuleList(nn.Sequential(*(Unit(3, WIDTH, WIDTH) for _ in range(3))) for _ in range(3))
+
+    def branch_ends(self) -> list[nn.Module]:
+        return [group[-1] for group in self.groups]  # type: ignore[index]
 
     def forward(self, planes: Tensor) -> Tensor:
         for group in self.groups:

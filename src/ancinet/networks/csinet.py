@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from ancinet.networks.layers import SLOPE, Autoencoder, Decoder, Encoder, Unit, output_layer
+from ancinet.networks.autoencoder import DOUBLE_RATES, Autoencoder
+from ancinet.networks.layers import SLOPE, Decoder, Encoder, Unit, output_layer
 
 
 class RefineBlock(nn.Module):
@@ -12,12 +13,17 @@ class RefineBlock(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(Unit(3, 2, 8), Unit(3, 8, 16), Unit(3, 16, 2, slope=1))
 
+    def branch_ends(self) -> list[nn.Module]:
+        return [self.layers[-1]]
+
     def forward(self, planes: Tensor) -> Tensor:
         return nn.functional.leaky_relu(planes + self.layers(planes), SLOPE)
 
 
 class CsiNet(Autoencoder):
     """CsiNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    tuning = DOUBLE_RATES
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         refine = nn.Sequential(RefineBlock(), RefineBlock(), *output_layer(2))

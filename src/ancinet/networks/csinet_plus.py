@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
+from ancinet.networks.autoencoder import DOUBLE_RATES, Autoencoder
+from ancinet.networks.layers import Decoder, Encoder, Unit
 
 
 class RefineBlock(nn.Module):
@@ -12,12 +13,17 @@ class RefineBlock(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(Unit(7, 2, 8), Unit(5, 8, 16), Unit(3, 16, 2, slope=1), nn.Tanh())
 
+    def branch_ends(self) -> list[nn.Module]:
+        return [self.layers[-2]]
+
     def forward(self, planes: Tensor) -> Tensor:
         return planes + self.layers(planes)
 
 
 class CsiNetPlus(Autoencoder):
     """CsiNet+ for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    tuning = DOUBLE_RATES
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         features = nn.Sequential(Unit(7, 2, 2), Unit(7, 2, 2))

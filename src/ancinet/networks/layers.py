@@ -69,30 +69,6 @@ class Foreign(nn.Module):
         return self.module(inputs.contiguous())
 
 
-class Autoencoder(nn.Module):
-    """An optional denoiser and an encoder for the handset, and a decoder for the base station.
-
-    Planes are real [sample, 2, delay, angle], scaled into (−1, 1).
-    """
-
-    def __init__(self, encoder: nn.Module, decoder: nn.Module, denoiser: nn.Module | None = None) -> None:
-        super().__init__()
-        self.denoiser = denoiser
-        self.encoder = encoder
-        self.decoder = decoder
-
-    @property
-    def handset(self) -> nn.Module:
-        """The denoiser and the encoder together: planes [sample, 2, delay, angle] to codewords [sample, size]."""
-        return self.encoder if self.denoiser is None else nn.Sequential(self.denoiser, self.encoder)
-
-    def forward(self, planes: Tensor) -> Tensor:
-        """Noisy planes [sample, 2, delay, angle] to the recovered ones, of the same shape."""
-        if self.denoiser is not None:
-            planes = self.denoiser(planes)
-        return self.decoder(self.encoder(planes))
-
-
 def output_layer(inputs: int) -> list[nn.Module]:
     """The last 3×3 convolution and its tanh: [sample, inputs, delay, angle] to [sample, 2, delay, angle]."""
     return [convolution(3, inputs, 2), nn.Tanh()]

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import WIDTH, ancinet_decoder
-from ancinet.networks.layers import Autoencoder, Encoder, Unit
+from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.layers import Encoder, Unit
 
 
 class LiteBlock(nn.Module):
@@ -12,6 +13,9 @@ class LiteBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(Unit((1, 7), WIDTH, WIDTH), Unit((5, 1), WIDTH, WIDTH))
+
+    def branch_ends(self) -> list[nn.Module]:
+        return [self.layers[-1]]
 
     def forward(self, planes: Tensor) -> Tensor:
         return planes + self.layers(planes)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ancinet.backends.devices import choose_device
-from ancinet.codecs.neural import network_class
+from ancinet.codecs.outside import imported
 from ancinet.core.arrays import describe_shape
 from ancinet.core.atomic import PathLike, output_folder, write_bytes
 from ancinet.core.errors import AncinetError
@@ -75,7 +75,7 @@ def _check_inputs(settings: Settings) -> None:
     if len(set(shapes.values())) > 1:
         described = ", ".join(f"{name} has {describe_shape(shape)}" for name, shape in shapes.items())
         raise AncinetError(f"the samples differ in shape: {described}")
-    network_class(settings.network)
+    imported(settings.network)
 
 
 def _fingerprint(settings: Settings) -> str:

@@ -20,13 +20,16 @@ from ancinet.core.arrays import chunk_rows
 from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
+from ancinet.networks import starts
+from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.csinet import CsiNet
 from ancinet.networks.csinet_lstm import LAYERS, CsiNetLstm, Sizes, joined
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder
+from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.base import GeneratedSource
 from ancinet.sources.images import Images
 from ancinet.sources.motion import Motion
 from ancinet.sources.pairs import Pairs
-from ancinet.training import initialise, ranks
+from ancinet.training import ranks
 from ancinet.training.batches import Batch, as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
@@ -112,7 +115,7 @@ class LstmTraining:
         self.seed = frames.pairs.options.seed
         self.epochs = options.epochs or 0
         self.minutes = None if options.epochs else options.minutes or DEFAULT_MINUTES
-        recipe = recipe_for("fast", "csinet", options.learning_rate)
+        recipe = recipe_for("fast", CsiNet.tuning, options.learning_rate)
         gentle = replace(recipe.at_rate(GROUP_RATE * recipe.adam_rate), batch=GROUP_BATCH)
         self.frames = TrainingData(_independent(frames), recipe)
         self.groups = TrainingData(Groups(frames, sizes.group), gentle)
@@ -166,7 +169,7 @@ class LstmTraining:
         network.requires_grad_(False)
         first = nn.Sequential(network.encoder.first, network.decoder.first)
         later = nn.Sequential(network.encoder.later, network.decoder.later)
-        at_output = initialise.output_parameters(first[1]) + initialise.output_parameters(later[1])
+        at_output = starts.output_parameters(first[1]) + starts.output_parameters(later[1])
         at_output += network.recurrence.read_out.parameters()
         if name == "first":
             return Stage(name, first.requires_grad_(), CODEC_ORDER, network.denoiser, output_parameters=at_output)
@@ -192,7 +195,7 @@ class LstmTraining:
         batch = self._examples(self.frames, self._affordable(self.frames, 4, 512, 4096))
         inputs = Runner(network.denoiser or nn.Identity(), self.frames.shape, CPU)(batch.inputs[:128])
         first = Autoencoder(network.encoder.first, network.decoder.first)
-        initialise.initialise_autoencoder(first, as_tensor(inputs), as_tensor(batch.targets), keep_decoder=False)
+        first.start_codec(as_tensor(inputs), as_tensor(batch.targets), keep_decoder=False)
 
     def _start_later(self) -> None:
         """As the first CsiNet cut to its most useful directions, with the first frame standing in for the others."""
@@ -202,7 +205,7 @@ class LstmTraining:
         decoder = copy.deepcopy(first_decoder)
         assert isinstance(encoder, Encoder) and isinstance(decoder, Decoder) and isinstance(first_decoder, Decoder)
         codewords = torch.from_numpy(self._codewords("first"))
-        initialise.shorten_codeword(encoder, decoder, codewords, self.sizes.later)
+        starts.shorten_codeword(encoder, decoder, codewords, self.sizes.later)
         network.encoder.later = encoder
 
         # Three ways to turn the joined codewords into an image, each a matrix [image, joined].

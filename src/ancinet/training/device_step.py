@@ -19,8 +19,6 @@ from ancinet.training.step import (
     SampleErrors,
     Stage,
     are_finite,
-    errors_and_energies,
-    objective,
     stage_rates,
     training_precision,
 )
@@ -86,9 +84,8 @@ class DeviceStepper:
             targets = self._targets if self.teacher is None else self.teacher(self._inputs)
             inputs = self._inputs if self.front is None else self.front(self._inputs)
         with torch.enable_grad():
-            errors, energies = errors_and_energies(self.module(inputs), targets)
-            objective(errors, energies, self.stage.order, self.recipe, targets[0].numel()).backward()
-        self._errors = SampleErrors(errors.detach(), energies)
+            loss, self._errors = self.stage.judge(self.module(inputs), targets, self.recipe)
+            loss.backward()
         if ranks.world_size() == 1:
             self._update()
 
@@ -99,7 +96,8 @@ class DeviceStepper:
 
     def _prepare(self) -> Callable[[], None]:
         """What runs a step: a graph where there can be one."""
-        if not can_capture(self.device):
+        is_users = self.stage.loss is not None or self.recipe.optimiser is not None  # it may do anything on the host
+        if is_users or not can_capture(self.device):
             return self._learn
         modules = [module for module in (self.stage.module, self.stage.front, self.stage.teacher) if module is not None]
         if any(needs_host(module, self._inputs.shape) for module in modules):

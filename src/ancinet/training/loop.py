@@ -22,7 +22,7 @@ from ancinet.training.batches import Batch, FrozenParts, as_tensor, prepare
 from ancinet.training.checkpoint import RunState, save_checkpoint
 from ancinet.training.data import TrainingData
 from ancinet.training.run import Run
-from ancinet.training.step import Stage, errors_and_energies, objective
+from ancinet.training.step import Stage
 
 CHECKPOINT_SECONDS = 10.0
 OVERHEAD = 1 / 30  # the share of the time that validation may take, and checkpoints too
@@ -182,9 +182,9 @@ class Trainer:
         if self.device.type == "cpu":
             runner(batch.inputs[:1])  # compiles, outside the timing
             began = time.monotonic()
-        targets = as_tensor(batch.targets)
-        errors, energies = errors_and_energies(as_tensor(runner(batch.inputs)), targets)
-        loss = float(objective(errors, energies, stage.order, self.data.recipe, targets[0].numel()).nan_to_num(1e30))
+        outputs = as_tensor(runner(batch.inputs))
+        judged, (errors, energies) = stage.judge(outputs, as_tensor(batch.targets), self.data.recipe)
+        loss = float(judged.detach().nan_to_num(1e30))
         loss, self._validation_seconds = ranks.agree(loss, time.monotonic() - began)
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss

@@ -3,6 +3,7 @@
 import copy
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from ancinet.backends.devices import choose_device, device_memory
 from ancinet.backends.runner import Runner
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import MAX_BITS
+from ancinet.codecs.building import build_network, network_class
 from ancinet.codecs.model_file import load
-from ancinet.codecs.neural import NeuralCodec, build_network
+from ancinet.codecs.neural import NeuralCodec
 from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
+from ancinet.codecs.outside import imported
 from ancinet.codecs.registry import CUSTOM
 from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
@@ -24,13 +27,16 @@ from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import flag
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
+from ancinet.networks import starts
+from ancinet.networks.autoencoder import Tuning
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.pairs import Pairs
-from ancinet.training import initialise, ranks
+from ancinet.training import ranks
 from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
 from ancinet.training.loop import Budget, Trainer
+from ancinet.training.losses import chosen_loss
 from ancinet.training.recipes import MIN_BATCH, Recipe, recipe_for
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
@@ -56,11 +62,22 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
             raise AncinetError(f"the {flag(role)} model takes samples of another size than the others")
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
-    data = TrainingData(images, recipe_for(options.recipe, name, options.learning_rate))
+    data = TrainingData(images, _recipe(options, name))
     with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
         codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
     return codec.to(options.device)
+
+
+def _recipe(options: NeuralOptions, name: str) -> Recipe:
+    tuning = getattr(network_class(name, options.network), "tuning", None)
+    recipe = recipe_for(options.recipe, tuning if isinstance(tuning, Tuning) else None, options.learning_rate)
+    if options.optimiser is None:
+        return recipe
+    optimiser = imported(options.optimiser, "optimiser")
+    return replace(
+        recipe, optimiser=partial(optimiser, lr=options.learning_rate) if options.learning_rate else optimiser
+    )
 
 
 def _named_models(options: NeuralOptions, pairs: Pairs) -> dict[str, NeuralCodec]:
@@ -107,6 +124,8 @@ class NeuralTraining:
         self.size = size
         self.data = data
         self.models = models
+        self.settings = models["init"].network_settings if "init" in models else options.network_settings or {}
+        self.loss = chosen_loss(options.loss)
         self.pair_options = data.images.pairs.options
         epochs = options.epochs or data.recipe.epochs
         self.minutes = options.minutes or (None if epochs else DEFAULT_MINUTES)
@@ -155,13 +174,15 @@ class NeuralTraining:
         return min(max(self.effort // fraction, least), most)
 
     def _assemble(self) -> Any:
-        network = build_network(self.name, self.data.shape, self.size, self.options.network)
+        network = build_network(self.name, self.data.shape, self.size, self.options.network, self.settings)
         self.untrained = {part for part in ("denoiser", "encoder", "decoder") if getattr(network, part) is not None}
         self.decoder_name = self.name
+        self.decoder_settings = self.settings
         if "init" in self.models:
             network = self._start_from(self.models["init"])
             self.untrained = set()
             self.decoder_name = self.models["init"].decoder_name
+            self.decoder_settings = self.models["init"].decoder_network_settings
         elif "teacher" in self.models:
             self._borrow_decoder(network, "teacher")
         if "teacher" in self.models:
@@ -187,6 +208,7 @@ class NeuralTraining:
         self._check_size(role)
         network.decoder = copy.deepcopy(self.models[role].network.decoder).requires_grad_(role == "teacher")
         self.decoder_name = self.models[role].decoder_name
+        self.decoder_settings = self.models[role].decoder_network_settings
         self.untrained.discard("decoder")
 
     def _start_from(self, model: NeuralCodec) -> Any:
@@ -196,7 +218,7 @@ class NeuralTraining:
         encoder, decoder = network.encoder, network.decoder
         if self.size < model.codeword_size and isinstance(encoder, Encoder) and isinstance(decoder, Decoder):
             codewords = self._through(network.handset, self._affordable(20, 256, 4096))
-            initialise.shorten_codeword(encoder, decoder, torch.from_numpy(codewords), self.size)
+            starts.shorten_codeword(encoder, decoder, torch.from_numpy(codewords), self.size)
         elif self.size != model.codeword_size:
             raise AncinetError(f"--init has codewords of {model.codeword_size}, which cannot become {self.size}")
         return network
@@ -220,18 +242,19 @@ class NeuralTraining:
         pieces = spans(count, chunk_rows(self.data.shape))
         return np.concatenate([runner(prepare(self.data.pairs(span.start, span.stop)).inputs) for span in pieces])
 
+    @torch.no_grad()
     def _initialise(self, stage: str) -> None:
         network = self.network.cpu()
         if not self.data.recipe.tuned:
             return
         few = self._affordable(50, 32, 128)
         if "denoiser" in self.untrained and stage in ("denoiser", "end-to-end"):
-            initialise.initialise_denoiser(network.denoiser, as_tensor(self._through(None, few)))
+            network.start_denoiser(as_tensor(self._through(None, few)))
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
             inputs = Runner(network.denoiser or nn.Identity(), self.data.shape, self.device)(batch.inputs[:few])
             keep = "decoder" not in self.untrained
-            initialise.initialise_autoencoder(network, as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
+            network.start_codec(as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
             if isinstance(teacher, Encoder) and isinstance(network.encoder, Encoder):
                 network.encoder.dense.load_state_dict(teacher.dense.state_dict())
@@ -241,10 +264,10 @@ class NeuralTraining:
 
     def _stage(self, name: str) -> Stage:
         network = self.network
-        of_denoiser = initialise.output_parameters(network.denoiser)
-        of_decoder = initialise.output_parameters(network.decoder)
+        of_denoiser = network.output_parameters(network.denoiser)
+        of_decoder = network.output_parameters(network.decoder)
         if name == "denoiser":
-            return Stage(name, network.denoiser, DENOISER_ORDER, output_parameters=of_denoiser)
+            return Stage(name, network.denoiser, DENOISER_ORDER, output_parameters=of_denoiser, loss=self.loss)
         layers = [network.encoder, network.decoder]
         front = None
         if network.denoiser is not None and self.options.end_to_end:
@@ -256,7 +279,8 @@ class NeuralTraining:
             return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, teacher, of_denoiser)
         if name == "quantised":
             layers.insert(-1, _Quantised(self._quantiser(), int(self.options.bits or 0)))
-        return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=of_denoiser + of_decoder)
+        at_output = of_denoiser + of_decoder
+        return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=at_output, loss=self.loss)
 
     def _quantiser(self) -> Quantiser:
         if "decoder" in self.models:
@@ -269,6 +293,8 @@ class NeuralTraining:
         own_class = plain(self.options.network) if CUSTOM in (self.name, self.decoder_name) else None
         codec = NeuralCodec(self.name, self.data.shape, self.size, self.network, own_class)
         codec.decoder_name = self.decoder_name
+        codec.network_settings = self.settings
+        codec.decoder_network_settings = self.decoder_settings
         codec.quantiser = self._quantiser()
         codec.denoises = not self.options.end_to_end
         codec.white_noise = self.pair_options.noise == "gaussian" and self.pair_options.noisy is None
@@ -276,4 +302,18 @@ class NeuralTraining:
             codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
         codec.record = {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
+        codec.record |= self._footing(state)
         return codec
+
+    def _footing(self, state: RunState) -> dict[str, Any]:
+        """What a fair comparison needs to know of the run."""
+        budget = (
+            {"minutes": self.minutes} if self.minutes else {"epochs": self.options.epochs or self.data.recipe.epochs}
+        )
+        return {
+            "start": "own",
+            "budget": budget,
+            "samples_seen": state.drawn,
+            "learning_rate": self.data.recipe.adam_rate,
+            "learned_nothing": False,
+        }

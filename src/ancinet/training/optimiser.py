@@ -1,15 +1,18 @@
 """Muon on convolution kernels and Adam on the rest."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ancinet.core.errors import blame
 from ancinet.training.recipes import Recipe
 
 MOMENTUM = 0.95
 DAMPING = 4e-6  # of the trace: directions weaker than this are not amplified in full
+LARGEST_MATRIX_SIDE = 512  # a larger dense layer, such as the bottleneck, takes Adam
 NEWTON_SCHULZ_STEPS = 5
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # Jordan's coefficients of x, x³ and x⁵
 
@@ -34,10 +37,15 @@ class Muon(torch.optim.Optimizer):
         for kernel in group["params"]:
             momentum = self._momentum(kernel).lerp_(kernel.grad, 1 - MOMENTUM)
             update = kernel.grad.lerp(momentum, MOMENTUM).flatten(1)
-            values, vectors = torch.linalg.eigh(update @ update.T)
-            gains = (values.clamp(min=0) + DAMPING * values.sum() + 1e-30).rsqrt()
-            orthonormal = (vectors * gains) @ vectors.T @ update
-            kernel.sub_(orthonormal.view_as(kernel), alpha=group["lr"])
+            is_tall = len(update) > update.shape[1]
+            orthonormal = _whitened(update.T).T if is_tall else _whitened(update)
+            kernel.sub_(orthonormal.reshape(kernel.shape), alpha=group["lr"])
+
+
+def _whitened(rows: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(rows @ rows.T)
+    gains = (values.clamp(min=0) + DAMPING * values.sum() + 1e-30).rsqrt()
+    return (vectors * gains) @ vectors.T @ rows
 
 
 class StackedMuon(Muon):
@@ -108,9 +116,13 @@ class Optimisers:
         device_precision: torch.dtype | None = None,
     ) -> None:
         self.recipe = recipe
-        self.optimisers = _make_optimisers(module, recipe, scaled, device_precision)
+        parameters: list[Tensor] = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        if recipe.optimiser:
+            self.optimisers = _users_optimisers(parameters, scaled, recipe.optimiser)
+        else:
+            self.optimisers = _recipe_optimisers(parameters, recipe, scaled, device_precision)
         self.rates = [group["lr"] for group in self._groups()]
-        if device_precision:
+        if device_precision and not recipe.optimiser:
             for group in self._groups():
                 group["lr"] = group["params"][0].new_zeros(())
 
@@ -135,8 +147,9 @@ class Optimisers:
         tensors = {}
         for index, optimiser in enumerate(self.optimisers):
             for parameter, held in optimiser.state_dict()["state"].items():
-                for name, tensor in held.items():
-                    tensors[f"{index}.{parameter}.{name}"] = tensor
+                for name, value in held.items():
+                    if value is not None:
+                        tensors[f"{index}.{parameter}.{name}"] = torch.as_tensor(value)
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -150,26 +163,48 @@ class Optimisers:
             optimiser.load_state_dict(state)
 
 
-def _make_optimisers(
-    module: nn.Module, recipe: Recipe, scaled: dict[Tensor, float], device_precision: torch.dtype | None
+def _users_optimisers(parameters: list[Tensor], scaled: dict[Tensor, float], make: Callable[..., Any]) -> list[Any]:
+    """One of the user's optimisers for each multiple of the rate."""
+    by_multiple: dict[float, list[Tensor]] = {}
+    for parameter in parameters:
+        by_multiple.setdefault(scaled.get(parameter, 1.0), []).append(parameter)
+    optimisers = []
+    for multiple, members in by_multiple.items():
+        with blame("the optimiser must be made from a list of parameters, as torch.optim.AdamW is"):
+            optimiser = make(members)
+            inspect.signature(optimiser.step).bind()  # one that needs a closure cannot step here
+            for group in optimiser.param_groups:
+                group["lr"] *= multiple
+        optimisers.append(optimiser)
+    return optimisers
+
+
+def _muon_rate(parameter: Tensor, recipe: Recipe) -> float | None:
+    """None leaves the parameter to Adam."""
+    if parameter.ndim == 4 and len(parameter) > 2:
+        return recipe.muon_rate
+    if parameter.ndim == 2 and min(parameter.shape) > 2 and max(parameter.shape) <= LARGEST_MATRIX_SIDE:
+        return recipe.matrix_rate
+    return None
+
+
+def _recipe_optimisers(
+    parameters: list[Tensor], recipe: Recipe, scaled: dict[Tensor, float], device_precision: torch.dtype | None
 ) -> list[torch.optim.Optimizer]:
-    kernels = []
-    by_rate: dict[float, list[Tensor]] = {}
-    for parameter in module.parameters():
-        if not parameter.requires_grad:
-            continue
-        is_wide_kernel = parameter.ndim == 4 and len(parameter) > 2
-        if recipe.muon_rate and is_wide_kernel and parameter not in scaled:
-            kernels.append(parameter)
+    by_muon_rate: dict[float, list[Tensor]] = {}
+    by_adam_rate: dict[float, list[Tensor]] = {}
+    for parameter in parameters:
+        muon_rate = _muon_rate(parameter, recipe)
+        if muon_rate and parameter not in scaled:
+            by_muon_rate.setdefault(muon_rate, []).append(parameter)
         else:
             rate = recipe.dense_rate if parameter.ndim == 2 else recipe.adam_rate
-            by_rate.setdefault(rate * scaled.get(parameter, 1.0), []).append(parameter)
-    groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
-    adam = torch.optim.Adam(
-        groups, betas=(0.9, 0.99 if recipe.tuned else 0.999), fused=True, capturable=device_precision is not None
-    )
-    if not (recipe.muon_rate and kernels):
-        return [adam]
-    if device_precision:
-        return [adam, StackedMuon(kernels, recipe.muon_rate, device_precision)]
-    return [adam, Muon(kernels, recipe.muon_rate)]
+            by_adam_rate.setdefault(rate * scaled.get(parameter, 1.0), []).append(parameter)
+    optimisers: list[torch.optim.Optimizer] = []
+    if by_adam_rate:
+        groups = [{"params": members, "lr": rate} for rate, members in by_adam_rate.items()]
+        betas = 0.9, 0.99 if recipe.tuned else 0.999
+        optimisers.append(torch.optim.Adam(groups, betas=betas, fused=True, capturable=device_precision is not None))
+    for rate, members in by_muon_rate.items():
+        optimisers.append(StackedMuon(members, rate, device_precision) if device_precision else Muon(members, rate))
+    return optimisers

@@ -1,6 +1,8 @@
 """How networks are trained, as data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from ancinet.core.errors import choose
 
@@ -27,12 +29,19 @@ class Recipe:
     epochs: float | None = None  # the default budget of a stage
     samples: int | None = None  # how many of a scenario's channels make a fixed training set; None draws fresh ones
     validation_samples: int = 1000
+    matrix_rate: float | None = None  # Muon's, for small dense layers such as attention's; None gives them to Adam
+    optimiser: Callable[..., Any] | None = None  # the user's, made from a list of parameters; it sets its own rate
 
     def at_rate(self, adam_rate: float) -> "Recipe":
         """The recipe with Adam at `adam_rate`, and every other rate moved in proportion."""
         factor = adam_rate / self.adam_rate
-        muon_rate = self.muon_rate and self.muon_rate * factor
-        return replace(self, adam_rate=adam_rate, dense_rate=self.dense_rate * factor, muon_rate=muon_rate)
+        return replace(
+            self,
+            adam_rate=adam_rate,
+            dense_rate=self.dense_rate * factor,
+            muon_rate=self.muon_rate and self.muon_rate * factor,
+            matrix_rate=self.matrix_rate and self.matrix_rate * factor,
+        )
 
     def on_gpu(self, stage_samples: int | None) -> "Recipe":
         """With a batch that keeps a GPU busy. `stage_samples` is a stage's budget, unless that is a time."""
@@ -63,15 +72,10 @@ PAPER = Recipe(
 )
 RECIPES = {recipe.name: recipe for recipe in (FAST, PAPER)}
 
-# Adam's rate in the fast recipe, where a sweep on validation data found one better than the default.
-TUNED_RATES = {"csinet": 2e-3, "csinet-plus": 2e-3, "crnet": 2e-3}
 
-
-def recipe_for(recipe: str | Recipe, codec: str, learning_rate: float | None) -> Recipe:
-    """The recipe for a codec, at the rate that was asked for or else at the best one known."""
+def recipe_for(recipe: str | Recipe, tuning: Any = None, learning_rate: float | None = None) -> Recipe:
+    """The recipe at the rate that was asked for. The fast one takes a network's own `Tuning`."""
     chosen = recipe if isinstance(recipe, Recipe) else choose(RECIPES, recipe, "recipe")
-    if learning_rate:
-        return chosen.at_rate(learning_rate)
-    if chosen is FAST and codec in TUNED_RATES:
-        return chosen.at_rate(TUNED_RATES[codec])
-    return chosen
+    if chosen is FAST and tuning is not None:
+        chosen = replace(chosen, **asdict(tuning))
+    return chosen.at_rate(learning_rate) if learning_rate else chosen

@@ -5,9 +5,11 @@ import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ancinet.codecs.outside import full_name
 from ancinet.core.options import flag
 
 
@@ -49,7 +51,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool | int | float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, tuple | list):
-        return ",".join(map(str, value))
-    if isinstance(value, type):
-        return f"{value.__module__}:{value.__qualname__}"
+        return ",".join(full_name(each) if callable(each) else str(each) for each in value)
+    if isinstance(value, dict):
+        return ",".join(f"{name}={each!r}" for name, each in value.items())
+    if isinstance(value, partial):
+        return f"{plain(value.func)}({plain(value.keywords)})"
+    if callable(value):
+        return full_name(value)
     return repr(value) if hasattr(value, "__dataclass_fields__") else getattr(value, "name", "an array")

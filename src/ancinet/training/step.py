@@ -1,6 +1,6 @@
 """One stage of training, and one step of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -17,20 +17,6 @@ from ancinet.training.optimiser import Optimisers
 from ancinet.training.recipes import MIN_BATCH, Recipe
 
 SHARD_PIXELS = 32 * 32 * 32  # the most that one thread takes at a time
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A module to train from scaled noisy samples to scaled targets."""
-
-    name: str
-    module: nn.Module
-    # The loss is the logarithm of the power mean of per-sample NMSE. A low order weighs all CNRs alike; a high one
-    # attends to the worst samples, as the score does.
-    order: float
-    front: nn.Module | None = None  # frozen layers before the module
-    teacher: nn.Module | None = None  # gives the targets instead, from the same inputs
-    output_parameters: list[Tensor] = field(default_factory=list)
 
 
 class SampleErrors(NamedTuple):
@@ -71,6 +57,31 @@ def objective(errors: Tensor, energies: Tensor, order: float, recipe: Recipe, en
     powers = torch.where(live, (nmse + 1e-9).pow(order), 0)
     mean_power = powers.sum() / live.sum().clamp(min=1)
     return (mean_power + 1e-20).log() / order
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A module to train from scaled noisy samples to scaled targets."""
+
+    name: str
+    module: nn.Module
+    # The loss is the logarithm of the power mean of per-sample NMSE. A low order weighs all CNRs alike; a high one
+    # attends to the worst samples, as the score does.
+    order: float
+    front: nn.Module | None = None  # frozen layers before the module
+    teacher: nn.Module | None = None  # gives the targets instead, from the same inputs
+    output_parameters: list[Tensor] = field(default_factory=list)
+    measure: Callable[[Tensor, Tensor], SampleErrors] = errors_and_energies  # their ratio is a sample's score
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None  # the user's, in place of the recipe's
+
+    def judge(self, outputs: Tensor, targets: Tensor, recipe: Recipe) -> tuple[Tensor, SampleErrors]:
+        """The loss of a batch [sample, ...], and each sample's errors, which carry no gradient."""
+        errors, energies = self.measure(outputs, targets)
+        if self.loss is None:
+            loss = objective(errors, energies, self.order, recipe, targets[0].numel())
+        else:
+            loss = self.loss(outputs.float(), targets)
+        return loss, SampleErrors(errors.detach(), energies.detach())
 
 
 def stage_rates(stage: Stage, recipe: Recipe, output_scale: float) -> dict[Tensor, float]:
@@ -123,10 +134,9 @@ class Stepper:
         with torch.enable_grad():
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.reduced_precision):
                 outputs = shard.replica(shard.inputs)
-            errors, energies = errors_and_energies(outputs, shard.targets)
-            loss = objective(errors, energies, self.stage.order, self.recipe, shard.targets[0].numel())
+            loss, (errors, energies) = self.stage.judge(outputs, shard.targets, self.recipe)
             gradients = torch.autograd.grad(loss / len(self.replicas.modules), folded, materialize_grads=True)
-        return _ShardResult([gradient.contiguous() for gradient in gradients], errors.detach(), energies)
+        return _ShardResult([gradient.contiguous() for gradient in gradients], errors, energies)
 
     def _total_gradients(self, folded: list[Tensor], results: list[_ShardResult]) -> list[Tensor]:
         """Sum over the shards, go back through the folding, and average over the processes."""

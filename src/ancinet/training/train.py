@@ -13,6 +13,7 @@ import numpy as np
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
 from ancinet.codecs.options import MODEL_ROLES, GroupOptions, NeuralOptions
+from ancinet.codecs.outside import networks_named, registered_name
 from ancinet.codecs.registry import CUSTOM, codec_class
 from ancinet.core.archive import digest
 from ancinet.core.atomic import PathLike, check_output
@@ -50,6 +51,7 @@ def train(
     """
     options = _without_defaults(options)
     checkpoint = _checkpoint_path(output, force, resume)
+    options = _with_registered_name(options)
     run = Run(described({"data": data} | options), checkpoint, resume, on_progress)
     models = {role: load(options[role], options.get("network")) for role in MODEL_ROLES if role in options}
     name = _codec_name(options, models)
@@ -59,7 +61,7 @@ def train(
     pair_options = gather(PairOptions, options)
     reading, settings = scenarios.split_options(data, options)
     if issubclass(kind.Options, NeuralOptions):
-        recipe = recipe_for(own_options.recipe, name, own_options.learning_rate)
+        recipe = recipe_for(own_options.recipe)
         shape = next((model.shape for model in models.values()), None)
         pair_options = _by_recipe(pair_options, recipe, data)
         pairs = Pairs(
@@ -86,6 +88,16 @@ def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
     defaults = {keyword.name: keyword.default for keyword in keywords(*GROUPS)}
     names = ["codec", *defaults, *options]
     return {name: options[name] for name in names if not is_default(options.get(name), defaults.get(name))}
+
+
+def _with_registered_name(options: dict[str, Any]) -> dict[str, Any]:
+    """One of our own classes, given as `network`, is the codec of that name."""
+    offered = networks_named(options.get("network"))
+    if len(offered) > 1:
+        raise AncinetError("train takes one --network: `ancinet compare` trains several")
+    if offered and "codec" not in options and (name := registered_name(offered[0])):
+        return {"codec": name} | {option: value for option, value in options.items() if option != "network"}
+    return options
 
 
 def _codec_name(options: dict[str, Any], models: dict[str, Codec]) -> str:

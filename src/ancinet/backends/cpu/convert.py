@@ -7,7 +7,8 @@ from torch import nn
 
 from ancinet.backends.rebuild import rebuild
 from ancinet.networks.ancinet import AnciBlock
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
+from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.layers import Decoder, Encoder, Unit
 
 # Below these, most of a tile is padding.
 MIN_SIDE = 12

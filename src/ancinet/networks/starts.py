@@ -2,50 +2,39 @@
 
 Convolutions begin by passing their input through, and the dense layers as the KLT. Each unit's normalisation is set
 from one batch and then fixed: statistics that change from batch to batch would bury a faint error in their own noise.
+
+A residual block names its `branch_ends()`, and any other block that is no plain sequence has a `pass_through()`.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ancinet.networks import crnet, csinet, csinet_plus
-from ancinet.networks.ancinet import AnciBlock, PlainBlock
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit
-from ancinet.networks.lite import LiteBlock
+from ancinet.networks.layers import Decoder, Encoder, Unit
 
 CALIBRATION_PIXELS = 128 * 32 * 32
 BRANCH_GAIN = 0.3  # of a residual branch, at the start
 CARRIED = 4  # channels: a leaky ReLU loses nothing of ±real and ±imaginary
 
 
-def _branch_ends(layer: nn.Module) -> list[Unit]:
+def _branch_ends(layer: Any) -> list[Unit]:
     """The units whose outputs a residual block adds to its input."""
-    if isinstance(layer, AnciBlock):
-        return [layer.medium, layer.narrow]
-    if isinstance(layer, crnet.CRBlock):
-        return [layer.branches.merge]
-    if isinstance(layer, PlainBlock):
-        return [_units(group)[-1] for group in layer.groups]
-    if isinstance(layer, csinet.RefineBlock | csinet_plus.RefineBlock | LiteBlock):
-        return [_units(layer)[-1]]
-    return []
+    return layer.branch_ends() if hasattr(layer, "branch_ends") else []
 
 
 def _units(module: nn.Module) -> list[Unit]:
     return [layer for layer in module.modules() if isinstance(layer, Unit)]
 
 
-def _pass_through(layer: nn.Module, paired: bool = False) -> bool:
+def pass_through(layer: Any, paired: bool = False) -> bool:
     """Make `layer` carry the planes on its first channels. Return whether they leave it in ± pairs."""
     if isinstance(layer, nn.Sequential):
         for child in layer:
-            paired = _pass_through(child, paired)
+            paired = pass_through(child, paired)
         return paired
-    if isinstance(layer, crnet.Branches):
-        # One branch carries each sign, so that the merging unit can undo the activation.
-        _pass_through(layer.first)
-        _pass_through(layer.second)
-        _units(layer.second)[0].conv.weight.neg_()
-        return _pass_through(layer.merge, paired=True)
+    if hasattr(layer, "pass_through"):
+        return layer.pass_through()
     if isinstance(layer, Unit):
         return _pass_through_unit(layer, paired)
     # A residual block passes its input on already, so its branches need only be quiet.
@@ -74,12 +63,12 @@ def _pass_through_unit(unit: Unit, paired: bool) -> bool:
     return makes_pairs
 
 
-def _few(planes: Tensor) -> Tensor:
+def few(planes: Tensor) -> Tensor:
     """The first samples, enough to calibrate on."""
     return planes[: max(2, CALIBRATION_PIXELS // planes[0, 0].numel())]
 
 
-def _calibrate(module: nn.Module, inputs: Tensor) -> None:
+def calibrate(module: nn.Module, inputs: Tensor) -> None:
     """Set every unit's running statistics to those of this one batch."""
     norms = [unit.norm for unit in _units(module)]
     for norm in norms:
@@ -107,13 +96,13 @@ def _pixels(images: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1).flatten(0, 2).double()
 
 
-def _fit_output(stack: nn.Sequential, inputs: Tensor, targets: Tensor) -> None:
+def fit_output(stack: nn.Sequential, inputs: Tensor, targets: Tensor) -> None:
     """Fit the centre taps of the last convolution by least squares. A stack without one is only scaled."""
     last = stack[-2]
     if not isinstance(last, nn.Conv2d) or last.bias is None:
         for parameter in output_parameters(stack):
             parameter *= targets.std()
-        _calibrate(stack, inputs)
+        calibrate(stack, inputs)
         return
     features = _pixels(stack[:-2](inputs))
     features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)  # the ones stand for the bias
@@ -125,7 +114,7 @@ def _fit_output(stack: nn.Sequential, inputs: Tensor, targets: Tensor) -> None:
     last.bias.copy_(solution[-1])
 
 
-def _principal_axes(rows: Tensor, count: int) -> Tensor:
+def principal_axes(rows: Tensor, count: int) -> Tensor:
     """[length, count] orthonormal columns, in a random rotation so that each carries a like share."""
     rows = rows / rows.norm(dim=1, keepdim=True).clamp(min=1e-12)
     _, _, axes = torch.svd_lowrank(rows, min(count + 16, *rows.shape), niter=2)
@@ -137,57 +126,54 @@ def _principal_axes(rows: Tensor, count: int) -> Tensor:
     return axes @ rotation
 
 
-def _set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None:
+def set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None:
     # A quarter turn of phase gives a second, equally likely sample.
     real, imag = planes.unbind(dim=1)
     turned = torch.stack([-imag, real], dim=1)
-    axes = _principal_axes(torch.cat([planes, turned]).flatten(1), encoding.out_features)
+    axes = principal_axes(torch.cat([planes, turned]).flatten(1), encoding.out_features)
     encoding.weight.copy_(axes.T)
     decoding.weight.copy_(axes)
     decoding.bias.zero_()
 
 
 @torch.no_grad()
-def initialise_denoiser(denoiser: nn.Module, noisy: Tensor) -> None:
-    """Make the denoiser return its input, from scaled planes `noisy` [sample, 2, delay, angle]."""
-    if isinstance(denoiser, nn.Sequential):
-        _pass_through(denoiser)
-        _calibrate(denoiser, _few(noisy))
-        _fit_output(denoiser, _few(noisy), _few(noisy))
+def start_as_identity(stack: nn.Sequential, planes: Tensor) -> None:
+    """Make `stack` return its input, given some scaled `planes` [sample, 2, delay, angle]."""
+    pass_through(stack)
+    calibrate(stack, few(planes))
+    fit_output(stack, few(planes), few(planes))
 
 
 @torch.no_grad()
-def initialise_autoencoder(network: Autoencoder, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+def start_as_klt(encoder: nn.Module, decoder: nn.Module, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
     """Start as the KLT of `targets`, or with `keep_decoder` as the inverse of the decoder's dense layer.
 
     `inputs` are what the encoder will see for the first few of `targets`. Both are planes [sample, 2, delay, angle].
     """
-    encoder = network.encoder
-    decoder = network.decoder
     if not isinstance(encoder, Encoder):
         return
-    _pass_through(encoder.features)
-    _calibrate(encoder.features, _few(inputs))
+    pass_through(encoder.features)
+    calibrate(encoder.features, few(inputs))
     if not isinstance(decoder, Decoder):
         return
     if keep_decoder:
         encoder.dense.weight.copy_(torch.linalg.pinv(decoder.dense.weight, rtol=0.05))
     else:
-        _set_to_klt(encoder.dense, decoder.dense, targets)
-    features = encoder.features(_few(inputs)).flatten(1)
+        set_to_klt(encoder.dense, decoder.dense, targets)
+    features = encoder.features(few(inputs)).flatten(1)
     encoder.dense.bias.copy_(-encoder.dense.weight @ features.mean(dim=0))
     if not keep_decoder and isinstance(decoder.refine, nn.Sequential):
         images = decoder.dense(encoder.dense(features)).unflatten(1, (2, *decoder.shape))
-        _pass_through(decoder.refine)
-        _calibrate(decoder.refine, images)
-        _fit_output(decoder.refine, images, targets[: len(images)])
+        pass_through(decoder.refine)
+        calibrate(decoder.refine, images)
+        fit_output(decoder.refine, images, targets[: len(images)])
 
 
 @torch.no_grad()
 def shorten_codeword(encoder: Encoder, decoder: Decoder, codewords: Tensor, size: int) -> None:
     """Keep the `size` directions of `codewords` [sample, old size] that matter most to the decoder."""
     mean = codewords.mean(dim=0)
-    axes = _principal_axes((codewords - mean) @ decoder.dense.weight.T, size)
+    axes = principal_axes((codewords - mean) @ decoder.dense.weight.T, size)
     old_encoder = encoder.dense
     old_decoder = decoder.dense
     projection = axes.T @ old_decoder.weight

@@ -1,0 +1,48 @@
+"""Build a network from its name or from the user's class, and its settings."""
+
+import inspect
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from ancinet.codecs.outside import imported
+from ancinet.codecs.registry import CUSTOM, NETWORKS
+from ancinet.core.arrays import Shape
+from ancinet.core.errors import AncinetError, blame
+from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.layers import Foreign
+
+CONTRACT = "the network must be built from (shape, size), and have `encoder` and `decoder` modules"
+
+
+def network_class(name: str, network: Any = None) -> Any:
+    """The class of a registered network, or the user's `network`."""
+    return imported(network) if name == CUSTOM else resolve_name(NETWORKS[name])
+
+
+def build_network(
+    name: str, shape: Shape, size: int, network: Any = None, settings: dict[str, Any] | None = None
+) -> Autoencoder:
+    """A new network of a registered kind, or of the user's class, which is called with (shape, size, **settings)."""
+    kind = network_class(name, network)
+    settings = settings or {}
+    if settings:
+        with blame("--network-settings do not suit the network"):
+            inspect.signature(kind).bind(shape, size, **settings)
+    with blame(CONTRACT if name == CUSTOM else f"cannot build {name}"):
+        built = kind(shape, size, **settings)
+    return wrap(built, shape, size) if name == CUSTOM else built
+
+
+def wrap(module: Any, shape: Shape, size: int) -> Autoencoder:
+    """The parts of the user's `module`, once they have given codewords of `size` and planes of `shape`."""
+    with blame(CONTRACT):
+        denoiser = getattr(module, "denoiser", None)
+        wrapped_denoiser = None if denoiser is None else Foreign(denoiser)
+        parts = Autoencoder(Foreign(module.encoder), Foreign(module.decoder), wrapped_denoiser).eval()
+        codewords = parts.handset(torch.zeros(2, 2, *shape))
+        shapes = list(codewords.shape), list(parts.decoder(codewords).shape)
+    if shapes != ([2, size], [2, 2, *shape]):
+        raise AncinetError(f"for 2 samples the network must give {[2, size]} then {[2, 2, *shape]}, but gives {shapes}")
+    return parts
