@@ -4,17 +4,30 @@ The paper's images have angle before delay, so its 1×k kernels are (k, 1) here.
 """
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ancinet.networks import starts
 from ancinet.networks.crnet import Branches
-from ancinet.networks.layers import SLOPE, Autoencoder, Decoder, Encoder, Unit
+from ancinet.networks.autoencoder import Autoencoder, Tuning
+from ancinet.networks.layers import SLOPE, Decoder, Encoder, Unit
 
 WIDTH = 32  # channels of the branch that mixes the real and imaginary parts
 SQUEEZED = 2  # numbers inside its gate
+RIDGE = 1e-3  # of a channel's mean power
 
 _unit = partial(Unit, bias=False)
+
+
+def _calibrate_about_zero(units: nn.Module, planes: Tensor) -> None:
+    """Scale each of the units to its input, and leave the bend of its leaky ReLU at zero."""
+    for unit in units.modules():
+        if isinstance(unit, Unit):
+            starts.calibrate(unit, planes)
+            unit.norm.get_buffer("running_mean").zero_()
+            planes = unit(planes)
 
 
 class Block(nn.Module):
@@ -25,6 +38,28 @@ class Block(nn.Module):
         first = [_unit(3, 2, 7), _unit((length, 1), 7, 7), _unit((1, length), 7, 7)]
         second = [_unit((5, 1), 2, 7), _unit((1, 5), 7, 7)]
         self.branches = Branches(first, second, merged_slope=1)
+
+    def branch_ends(self) -> list[nn.Module]:
+        return [self.branches.merge]
+
+    def fit(self, planes: Tensor, wanted: Tensor) -> None:
+        """Make the block take `planes` to `wanted`, which may need it to undo leaky ReLUs, its own among them."""
+        branches = self.branches
+        for branch in branches.first, branches.second:
+            starts.pass_through(branch)
+            _calibrate_about_zero(branch, planes)
+        joined = torch.cat([branches.first(planes), branches.second(planes)], dim=1)
+        missing = nn.functional.leaky_relu(wanted, 1 / SLOPE) - planes
+        features = starts._pixels(joined)
+        gram = features.T @ features
+        ridge = RIDGE * gram.diag().mean() * torch.eye(len(gram))
+        taps = torch.linalg.solve(gram + ridge, features.T @ starts._pixels(missing)).T.float()
+        # The taps keep their usual size, which suits the learning rate, and the norm gives the scale.
+        merge = branches.merge
+        scale = planes.std()
+        merge.conv.weight.mul_(0.1).add_(taps[:, :, None, None] / scale)
+        merge.norm.reset_running_stats()
+        merge.norm.weight.fill_(scale)
 
     def forward(self, planes: Tensor) -> Tensor:
         return nn.functional.leaky_relu(planes + self.branches(planes), SLOPE)
@@ -67,6 +102,15 @@ class Features(nn.Module):
         self.channel_gate = ChannelGate()
         self.merge = _unit(1, 2 + WIDTH, 2)
 
+    def pass_through(self) -> bool:
+        """The wide branch carries both signs, so that the merging unit can undo the activation."""
+        starts.pass_through(self.spatial)
+        starts.pass_through(self.pointwise)
+        starts.pass_through(self.merge, paired=True)
+        weight = self.merge.conv.weight
+        weight.copy_(weight.roll(2, dims=1))  # the other branch's two channels come first
+        return False
+
     def forward(self, planes: Tensor) -> Tensor:
         spatial = self.spatial_gate(self.spatial(planes))
         pointwise = self.channel_gate(self.pointwise(planes))
@@ -77,6 +121,24 @@ class Features(nn.Module):
 class CLNet(Autoencoder):
     """CLNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
+    tuning = Tuning(adam_rate=2e-3, dense_rate=2e-3, muon_rate=0.04)
+
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         refine = nn.Sequential(_unit(5, 2, 2), Block(3), Block(3), nn.Hardtanh())
         super().__init__(Encoder(Features(), shape, size), Decoder(refine, shape, size))
+
+    def start_codec(self, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+        """The decoder's two planes pass three leaky ReLUs, so its blocks start by straightening them again."""
+        super().start_codec(inputs, targets, keep_decoder)
+        if keep_decoder:
+            return
+        decoder: Any = self.decoder
+        first, *blocks, _ = decoder.refine
+        planes = decoder.dense(self.encoder(starts.few(inputs))).unflatten(1, (2, *decoder.shape))
+        _calibrate_about_zero(first, planes)
+        planes = first(planes)
+        linear = nn.functional.leaky_relu(planes, 1 / SLOPE)
+        wanted = linear * (linear * targets[: len(linear)]).sum() / linear.square().sum()
+        for block in blocks:
+            block.fit(planes, wanted)
+            planes = block(planes)

@@ -5,11 +5,16 @@ Convolutions take planes [sample, 2, delay, angle]. Dense layers and norms act a
 """
 
 import math
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from ancinet.networks import starts
+from ancinet.networks.carrier import Carrier, padded_to, silence
 from ancinet.networks.clnet import Block
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder, Unit, convolution
+from ancinet.networks.autoencoder import Autoencoder, Tuning
+from ancinet.networks.layers import Decoder, Encoder, Unit, convolution
 
 WINDOW = 8  # entries a side
 STEM_WIDTH = 16  # channels
@@ -18,6 +23,11 @@ STEM_WIDTH = 16  # channels
 TOKENS = 8
 HEADS = 4
 HEAD_WIDTH = 2
+
+# At the start.
+GAIN = 8.0  # of the planes inside the network, which brings their peaks to where a GELU bends
+SIDE_GAIN = 0.02  # the deviation of the decoder's side branch
+MLP_GAIN = 1.0
 
 
 def _norm(delays: int) -> nn.LayerNorm:
@@ -50,7 +60,7 @@ class GlobalAttention(nn.Module):
     def __init__(self, delays: int) -> None:
         super().__init__()
         self.norm = _norm(delays)
-        self.summary = nn.Conv2d(2, 2, WINDOW, stride=WINDOW)
+        self.summary = nn.Linear(2 * WINDOW**2, 2)  # a convolution whose stride is its size, but faster
         self.summary_norm = nn.LayerNorm(delays // WINDOW)
         self.key_and_value = nn.Linear(delays // WINDOW, 2 * delays // WINDOW)
         self.query = nn.Linear(delays, delays)  # it has no effect, but the published count includes it
@@ -59,7 +69,8 @@ class GlobalAttention(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         angles, delays = rows.shape[2:]
         heads = angles // WINDOW
-        summary = self.summary_norm(self.summary(self.norm(rows)))
+        windows = self.norm(rows).reshape(-1, 2, heads, WINDOW, delays // WINDOW, WINDOW).permute(0, 2, 4, 1, 3, 5)
+        summary = self.summary_norm(self.summary(windows.flatten(3)).permute(0, 3, 1, 2))
         _keys, values = self.key_and_value(summary).reshape(-1, 2, 2, heads, delays // WINDOW).unbind(dim=2)
         # The value of a head and a channel fills 8 equal rows, so one of them is computed.
         distinct = self.output(values.transpose(1, 2).flatten(1, 2).repeat(1, 1, WINDOW))
@@ -89,6 +100,14 @@ class Transformer(nn.Module):
         self.global_attention = GlobalAttention(delays)
         self.second_mlp = Mlp(delays)
 
+    def start(self, carrier: Carrier) -> None:
+        """Add the carrier, and nothing else."""
+        silence(self.local_attention.output)
+        self.local_attention.output.bias += carrier.offsets
+        for step in self.first_mlp, self.global_attention, self.second_mlp:
+            carrier.pass_through(step.norm, MLP_GAIN)
+            silence(step.output)
+
     def forward(self, planes: Tensor) -> Tensor:
         rows = self.first_mlp(self.local_attention(planes.mT.contiguous()))
         return self.second_mlp(self.global_attention(rows))
@@ -103,8 +122,16 @@ class UpAndDown(nn.Module):
         self.up = nn.ConvTranspose2d(2, 2, 4, stride=2, padding=1)
         self.down = nn.Conv2d(2, 2, 4, stride=2, padding=1)
 
+    def start(self, carrier: Carrier) -> None:
+        """Take the carrier off, repeat each entry four times, and take the mean of the four."""
+        carrier.pass_through(self.norm)
+        for layer in self.up, self.down:
+            silence(layer)
+            layer.weight[:, :, 1:3, 1:3] = torch.eye(2)[:, :, None, None] / 2
+
     def forward(self, rows: Tensor) -> Tensor:
-        return self.down(self.up(self.norm(rows))).mT
+        images = self.norm(rows).contiguous(memory_format=torch.channels_last)  # which is twice as fast
+        return self.down(self.up(images)).mT
 
 
 class Features(nn.Module):
@@ -113,13 +140,27 @@ class Features(nn.Module):
     def __init__(self, padded: tuple[int, int]) -> None:
         super().__init__()
         delays = padded[0]
+        self.padded = padded
         self.stem = nn.Sequential(convolution(1, 2, STEM_WIDTH), convolution(5, STEM_WIDTH, 2))
         self.transformer = Transformer(delays)
         self.up_and_down = UpAndDown(delays)
         self.norm = _norm(delays)
 
+    def start(self, carrier: Carrier) -> None:
+        """Pass the planes through, half of them around the transformer and half by way of it."""
+        widening: Any = self.stem[0]
+        narrowing: Any = self.stem[1]
+        widening.weight.normal_()
+        widening.bias.zero_()
+        silence(narrowing)
+        narrowing.weight[:, :, 2, 2] = GAIN / 2 * torch.linalg.pinv(widening.weight.flatten(1))
+        self.transformer.start(carrier)
+        self.up_and_down.start(carrier)
+        self.up_and_down.norm.bias.zero_()  # the last norm needs the carrier too
+        carrier.pass_through(self.norm)
+
     def forward(self, planes: Tensor) -> Tensor:
-        planes = self.stem(_to_whole_windows(planes))
+        planes = self.stem(padded_to(self.padded, planes))
         planes = self.up_and_down(self.transformer(planes)) + planes
         return self.norm(planes.mT).mT
 
@@ -137,6 +178,21 @@ class Refine(nn.Module):
         self.up_and_down = UpAndDown(delays)
         self.norm = _norm(delays)
 
+    def start(self, carrier: Carrier, planes: Tensor) -> None:
+        """Pass `planes`, and others like them, through both transformers. The side branch is quiet."""
+        starts.pass_through(self.side)
+        for parameter in self.side_parameters():
+            parameter *= SIDE_GAIN
+        starts.calibrate(self.side, planes)
+        silence(self.stem)
+        self.stem.weight[:, :, 2, 2] = torch.eye(2)
+        self.transformer.start(carrier)
+        self.up_and_down.start(carrier)
+        carrier.end_decoder(self.norm)
+
+    def side_parameters(self) -> list[Tensor]:
+        return starts.output_parameters(nn.Sequential(*self.side, nn.Identity()))
+
     def forward(self, planes: Tensor) -> Tensor:
         side = self.side(planes)
         rows = self.transformer(self.stem(planes) + side)
@@ -145,15 +201,29 @@ class Refine(nn.Module):
         return self.norm(rows).tanh().mT[:, :, :delays, :angles]
 
 
-def _to_whole_windows(planes: Tensor) -> Tensor:
-    delays, angles = planes.shape[2:]
-    return nn.functional.pad(planes, (0, -angles % WINDOW, 0, -delays % WINDOW))
-
-
 class STNet(Autoencoder):
     """STNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    tuning = Tuning(adam_rate=2e-3, dense_rate=2e-3, muon_rate=0.04, matrix_rate=0.02, batch=32)
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         delays, angles = shape
         padded = delays + -delays % WINDOW, angles + -angles % WINDOW
         super().__init__(Encoder(Features(padded), padded, size), Decoder(Refine(padded, shape), padded, size))
+
+    def start_codec(self, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+        encoder: Any = self.encoder
+        decoder: Any = self.decoder
+        targets = padded_to(encoder.shape, targets)
+        carrier = Carrier(targets, width=encoder.shape[0], gain=GAIN)
+        encoder.features.start(carrier)
+        carrier.start_dense_layers(encoder, decoder, inputs, targets, keep_decoder)
+        if not keep_decoder:
+            planes = decoder.dense(encoder(starts.few(inputs))).unflatten(1, (2, *decoder.shape))
+            decoder.refine.start(carrier, planes)
+
+    def output_parameters(self, part: nn.Module | None) -> list[Tensor]:
+        refine = getattr(part, "refine", None)
+        if not isinstance(refine, Refine):
+            return super().output_parameters(part)
+        return [refine.norm.bias]

@@ -4,14 +4,25 @@ The released code attends across the samples of a batch, which a handset cannot 
 A token is the delays of two neighbouring angles, in the real plane or the imaginary one.
 """
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 from ancinet.core.errors import AncinetError
-from ancinet.networks.layers import Autoencoder, Decoder, Encoder
+from ancinet.networks.autoencoder import Autoencoder, Tuning
+from ancinet.networks.carrier import Carrier, silence
+from ancinet.networks.layers import Decoder, Encoder
 
 HEADS = 2
 HIDDEN = 2048  # units of a feed-forward part
+SLICE = 512  # of them, computed together
 PASSES = 2  # through each half's one layer
+
+# At the start, over PyTorch's default weights. Tokens are then as small as the planes.
+SCORE_GAIN = 4.0  # of queries and keys
+HIDDEN_GAIN = 1.0
+BIAS_GAIN = 0.1
 
 
 def to_tokens(planes: Tensor) -> Tensor:
@@ -37,6 +48,15 @@ class Attention(nn.Module):
         self.output = nn.Linear(width, width)
         self.norm = nn.LayerNorm(width)
 
+    def start(self, carrier: Carrier) -> None:
+        """Pass the tokens through."""
+        for layer in self.query, self.key:
+            layer.weight *= SCORE_GAIN
+        self.value.bias.zero_()
+        silence(self.output)
+        self.output.bias.copy_(carrier.offsets)
+        carrier.pass_through(self.norm)
+
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
         projected = self.query(tokens), self.key(memory), self.value(memory)
         queries, keys, values = (each.unflatten(2, (HEADS, -1)).transpose(1, 2) for each in projected)
@@ -49,13 +69,28 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(width, HIDDEN)
-        self.output = nn.Linear(HIDDEN, width)
+        # A slice of the hidden units stays in the processor's cache, and its weights are few enough for Muon.
+        self.hidden = nn.ModuleList(nn.Linear(width, SLICE) for _ in range(HIDDEN // SLICE))
+        self.outputs = nn.ModuleList(nn.Linear(SLICE, width, bias=False) for _ in self.hidden)
+        self.bias = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width)
+        for weight in self.outputs.parameters():
+            nn.init.uniform_(weight, -(HIDDEN**-0.5), HIDDEN**-0.5)  # as for one whole layer
+
+    def start(self, carrier: Carrier) -> None:
+        """Pass the tokens through."""
+        for parameter in self.hidden.parameters():
+            parameter *= HIDDEN_GAIN if parameter.ndim == 2 else HIDDEN_GAIN * BIAS_GAIN
+        silence(self.outputs)
+        self.bias.copy_(carrier.offsets)
+        carrier.pass_through(self.norm)
 
     def forward(self, tokens: Tensor) -> Tensor:
         rows = tokens.flatten(0, 1)
-        return self.norm(tokens + self.output(self.hidden(rows).relu_()).view_as(tokens))
+        total = rows + self.bias
+        for hidden, output in zip(self.hidden, self.outputs, strict=True):
+            total = total + output(hidden(rows).relu_())
+        return self.norm(total).view_as(tokens)
 
 
 class EncoderLayer(nn.Module):
@@ -65,6 +100,11 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention = Attention(width)
         self.feed_forward = FeedForward(width)
+
+    def start(self, carrier: Carrier) -> None:
+        """Pass the planes through."""
+        self.attention.start(carrier)
+        self.feed_forward.start(carrier)
 
     def forward(self, planes: Tensor) -> Tensor:
         tokens = to_tokens(planes)
@@ -76,12 +116,25 @@ class EncoderLayer(nn.Module):
 class DecoderLayer(nn.Module):
     """One transformer layer that runs twice, with its input for a memory. It keeps [sample, 2, delay, angle]."""
 
+    offsets: Tensor
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.attention = Attention(width)
         self.memory_attention = Attention(width)
         self.feed_forward = FeedForward(width)
         self.norm = nn.LayerNorm(width)
+        # The last norm's carrier. The layers' biases could hold it, with the same result, but attention would then
+        # take it as input, and learn less steadily.
+        self.register_buffer("offsets", torch.zeros(width))
+
+    def start(self, carrier: Carrier) -> None:
+        """Pass the planes through."""
+        self.attention.start(carrier)
+        self.memory_attention.start(carrier)
+        self.feed_forward.start(carrier)
+        self.offsets.copy_(carrier.offsets)
+        carrier.end_decoder(self.norm)
 
     def forward(self, planes: Tensor) -> Tensor:
         memory = to_tokens(planes)
@@ -89,11 +142,13 @@ class DecoderLayer(nn.Module):
         for _ in range(PASSES):
             tokens = self.attention(tokens, tokens)
             tokens = self.feed_forward(self.memory_attention(tokens, memory))
-        return to_planes(self.norm(tokens))
+        return to_planes(self.norm(tokens + self.offsets))
 
 
 class TransNet(Autoencoder):
     """TransNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    tuning = Tuning(adam_rate=2e-3, dense_rate=1e-3, matrix_rate=0.01, batch=16)
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         delays = shape[0]
@@ -101,3 +156,18 @@ class TransNet(Autoencoder):
             raise AncinetError(f"transnet normalises over delay rows, so it needs at least 2, got {delays}")
         width = 2 * delays
         super().__init__(Encoder(EncoderLayer(width), shape, size), Decoder(DecoderLayer(width), shape, size))
+
+    def start_codec(self, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+        encoder: Any = self.encoder
+        decoder: Any = self.decoder
+        carrier = Carrier(targets, width=2 * encoder.shape[0], gain=1.0)
+        encoder.features.start(carrier)
+        if not keep_decoder:
+            decoder.refine.start(carrier)
+        carrier.start_dense_layers(encoder, decoder, inputs, targets, keep_decoder)
+
+    def output_parameters(self, part: nn.Module | None) -> list[Tensor]:
+        """Both halves work at the scale of the output, so these are all the biases."""
+        if not isinstance(getattr(part, "refine", None), DecoderLayer):
+            return super().output_parameters(part)
+        return [parameter for name, parameter in self.named_parameters() if name.endswith("bias")]
