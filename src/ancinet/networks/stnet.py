@@ -23,15 +23,29 @@ STEM_WIDTH = 16  # channels
 TOKENS = 8
 HEADS = 4
 HEAD_WIDTH = 2
+SCORE_SCALE = 1 / math.sqrt(HEADS * HEAD_WIDTH)
 
 # At the start.
 GAIN = 8.0  # of the planes inside the network, which brings their peaks to where a GELU bends
 SIDE_GAIN = 0.02  # the deviation of the decoder's side branch
-MLP_GAIN = 1.0
+MLP_GAIN = 3.0  # of the norms before the MLPs and global attention
 
 
 def _norm(delays: int) -> nn.LayerNorm:
     return nn.LayerNorm(delays, eps=1e-6)
+
+
+def _attend(projected: Tensor) -> Tensor:
+    """[plane, group, token, (query, key, value), head, 2] to [plane, head, group, token, 2]."""
+    queries, keys, values = projected.permute(3, 0, 4, 1, 2, 5)
+    return (SCORE_SCALE * queries @ keys.mT).softmax(dim=-1) @ values
+
+
+def _attend_by_entries(projected: Tensor) -> Tensor:
+    """The same, with planes and groups innermost: matrices this small train twice as fast entry by entry."""
+    queries, keys, values = projected.permute(3, 2, 4, 5, 0, 1).contiguous()  # each [token, head, 2, plane, group]
+    scores = (SCORE_SCALE * queries[:, None] * keys).sum(dim=3, keepdim=True)
+    return (scores.softmax(dim=1) * values).sum(dim=1).permute(3, 1, 4, 0, 2)
 
 
 class LocalAttention(nn.Module):
@@ -47,9 +61,7 @@ class LocalAttention(nn.Module):
         angles, delays = rows.shape[2:]
         groups = angles * delays // WINDOW**2
         projected = self.projection(self.norm(rows)).reshape(-1, groups, TOKENS, 3, HEADS, HEAD_WIDTH)
-        queries, keys, values = projected.permute(3, 0, 4, 1, 2, 5)  # each [sample × channel, head, group, token, 2]
-        scores = queries @ keys.mT / math.sqrt(HEADS * HEAD_WIDTH)
-        attended = scores.softmax(dim=-1) @ values
+        attended = _attend_by_entries(projected) if self.training else _attend(projected)
         windows = attended.reshape(-1, angles // WINDOW, delays // WINDOW, WINDOW, 2 * WINDOW)
         return rows + self.output(windows.transpose(2, 3).reshape(rows.shape))
 

@@ -21,8 +21,8 @@ PASSES = 2  # through each half's one layer
 
 # At the start, over PyTorch's default weights. Tokens are then as small as the planes.
 SCORE_GAIN = 4.0  # of queries and keys
-HIDDEN_GAIN = 1.0
-BIAS_GAIN = 0.1
+HIDDEN_GAIN = 0.5
+BIAS_GAIN = 0.3
 
 
 def to_tokens(planes: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ class DecoderLayer(nn.Module):
 class TransNet(Autoencoder):
     """TransNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
-    tuning = Tuning(adam_rate=2e-3, dense_rate=1e-3, matrix_rate=0.01, batch=16)
+    tuning = Tuning(adam_rate=2e-3, dense_rate=3e-3, matrix_rate=0.02)
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         delays = shape[0]
