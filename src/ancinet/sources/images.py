@@ -1,20 +1,21 @@
 """Training pairs as images of a fixed size: an endless, repeatable supply, and a fixed set to validate on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ancinet.core.arrays import Channels, collect, energies
 from ancinet.core.errors import AncinetError
+from ancinet.core.picked_stream import PickedStream
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.csi.data import as_csi
 from ancinet.csi.noise import corrupt
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
-from ancinet.sources.base import Source
+from ancinet.sources.base import GeneratedSource, Source
 from ancinet.sources.pairs import Pairs
 
 MAX_LOADED_ENTRIES = 2**26  # 512 MB; a larger file is streamed
@@ -56,22 +57,27 @@ class Images:
 
     def at(self, start: int, stop: int) -> ImagePairs:
         """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
-        pairs = self.pairs
-        noise = pairs.stream.child(Purpose.NOISE)
+        stream = self.pairs.stream
         if self.is_endless:
-            return self._pair(self._samples(pairs.source, start, stop), noise, start)
-        rows = self._rows(start, stop)
-        samples = self._loaded[rows] if self.is_loaded else self._streamed(rows)
-        if not pairs.options.fixed_noise:
-            turns = pairs.stream.child(Purpose.AUGMENT).draw(lambda rng, count: rng.random(count), start, stop)
-            return self._pair(
-                samples * np.exp(2j * np.pi * turns).astype(np.complex64)[:, None, None, None], noise, start
-            )
-        by_row = replace(noise, block=1)
-        each = [self._pair(sample[None], by_row, row) for sample, row in zip(samples, rows, strict=True)]
-        return ImagePairs(
-            np.concatenate([pair.noisy for pair in each]), None if each[0].clean is None else samples[:, 0]
-        )
+            return self._pair(self._samples(self.pairs.source, start, stop), stream.child(Purpose.NOISE), start)
+        return self._of_fixed_set(self._rows(start, stop), stream, start)
+
+    def picked(self, rows: np.ndarray, stream: PickedStream) -> ImagePairs:
+        """The samples `rows`, each with the phase and noise of its pick. An endless supply draws the samples too."""
+        if not self.is_endless:
+            return self._of_fixed_set(rows, stream, 0)
+        assert self.pairs.scenario is not None and self.pairs.samples_a_user == 1
+        source = GeneratedSource(self.pairs.scenario, stream, len(rows))
+        return self._pair(self._samples(source, 0, len(rows)), stream.child(Purpose.NOISE), 0)
+
+    def _of_fixed_set(self, rows: np.ndarray, stream: Stream, start: int) -> ImagePairs:
+        """The samples `rows`, with the phases and the noise that `stream` holds from `start` on."""
+        samples = self.loaded[rows] if self.is_loaded else self._streamed(rows)
+        if self.pairs.options.fixed_noise:
+            return self._pair(samples, PickedStream.at(self.pairs.stream.child(Purpose.NOISE), rows), 0)
+        turns = stream.child(Purpose.AUGMENT).draw(lambda rng, count: rng.random(count), start, start + len(rows))
+        phases = np.exp(2j * np.pi * turns).astype(np.complex64)
+        return self._pair(samples * phases[:, None, None, None], stream.child(Purpose.NOISE), start)
 
     def examples(self, limit: int) -> ImagePairs:
         """Up to `limit` different samples, for the codecs that are fitted in one go."""
@@ -103,7 +109,8 @@ class Images:
         return np.stack([self.window.cut(version, starts, self.window.rows) for version in versions], axis=1)
 
     @cached_property
-    def _loaded(self) -> Channels:
+    def loaded(self) -> Channels:
+        """A fixed set that `is_loaded`, as `_samples` gives it."""
         return self._samples(self.pairs.source, 0, self.count)
 
     def _streamed(self, rows: np.ndarray) -> Channels:

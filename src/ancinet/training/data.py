@@ -4,7 +4,10 @@ import copy
 import math
 from functools import cached_property
 
+import numpy as np
+
 from ancinet.core.arrays import Channels, chunk_rows
+from ancinet.core.picked_stream import PickedStream
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.cnr import Cnrs
 from ancinet.sources.images import ImagePairs, Images
@@ -22,9 +25,16 @@ class TrainingData:
 
     def pairs(self, start: int, stop: int) -> ImagePairs:
         """Positions `start` to `stop` of the supply."""
-        pairs = self.images.at(start, stop)
+        return self._labelled(self.images.at(start, stop), self.images.pairs.stream, start)
+
+    def picked(self, rows: np.ndarray, epoch: int) -> ImagePairs:
+        """The samples `rows` as they are in `epoch`. Each is the same whichever others are asked for."""
+        stream = PickedStream.at(self.images.pairs.stream, epoch * self.count + rows)
+        return self._labelled(self.images.picked(rows, stream), stream, 0)
+
+    def _labelled(self, pairs: ImagePairs, stream: Stream, start: int) -> ImagePairs:
         if pairs.clean is None:
-            return self._labeller.pairs(pairs.noisy, self.images.pairs.stream.child(Purpose.NOISE), start)
+            return self._labeller.pairs(pairs.noisy, stream.child(Purpose.NOISE), start)
         return pairs
 
     def clean(self, start: int, stop: int) -> Channels:
