@@ -1,10 +1,12 @@
 """Build a network from its name or from the user's class, and its settings."""
 
+import copy
 import inspect
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from torch import nn
 
 from ancinet.codecs.outside import imported
 from ancinet.codecs.registry import CUSTOM, NETWORKS
@@ -24,15 +26,40 @@ def network_class(name: str, network: Any = None) -> Any:
 def build_network(
     name: str, shape: Shape, size: int, network: Any = None, settings: dict[str, Any] | None = None
 ) -> Autoencoder:
-    """A new network of a registered kind, or of the user's class, which is called with (shape, size, **settings)."""
+    """A new network of a registered kind, or of the user's class, which is called with (shape, size, **settings).
+
+    In place of such a class, a module that is already built will do, and so will what takes no arguments.
+    """
     kind = network_class(name, network)
+    if isinstance(kind, nn.Module):
+        return wrap(host_copy(kind), shape, size)
     settings = settings or {}
+    with blame(CONTRACT):
+        signature = inspect.signature(kind)
+    sizes = (shape, size) if signature.parameters else ()
     if settings:
         with blame("--network-settings do not suit the network"):
-            inspect.signature(kind).bind(shape, size, **settings)
+            signature.bind(*sizes, **settings)
     with blame(CONTRACT if name == CUSTOM else f"cannot build {name}"):
-        built = kind(shape, size, **settings)
+        built = kind(*sizes, **settings)
     return wrap(built, shape, size) if name == CUSTOM else built
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Without what `torch.compile` and data parallelism put around a module."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    compiled = getattr(module, "_orig_mod", None)
+    return module if compiled is None else unwrapped(compiled)
+
+
+def host_copy(module: nn.Module) -> nn.Module:
+    """A plain copy of the user's `module`: on the host, in single precision and in evaluation mode."""
+    with blame("cannot copy the network"):
+        copied = copy.deepcopy(unwrapped(module))
+    for name, part in list(copied.named_children()):
+        setattr(copied, name, unwrapped(part))
+    return copied.cpu().float().eval()
 
 
 def wrap(module: Any, shape: Shape, size: int) -> Autoencoder:
