@@ -68,3 +68,8 @@ class PairOptions:
     fixed_noise: Annotated[bool, "Draw each sample's noise once; no augmentation."] = False
     noisy: Annotated[Any, "Measured estimates that pair with the clean channels."] = None
     noisy_only: Annotated[bool, "The data is noisy, and has no clean version."] = False
+
+    @property
+    def has_white_noise(self) -> bool:
+        """Whether the inputs are known to have it."""
+        return self.noise == "gaussian" and self.noisy is None

@@ -93,6 +93,19 @@ def _named_models(options: NeuralOptions, pairs: Pairs) -> dict[str, NeuralCodec
     return models
 
 
+def first_outputs(module: nn.Module, data: TrainingData, count: int, device: torch.device) -> np.ndarray:
+    """The first `count` training inputs, passed through `module`."""
+    runner = Runner(module, data.shape, device)
+    pieces = spans(count, chunk_rows(data.shape))
+    return np.concatenate([runner(prepare(data.pairs(span.start, span.stop)).inputs) for span in pieces])
+
+
+def fit_quantiser(handset: nn.Module, data: TrainingData, count: int, device: torch.device) -> Quantiser:
+    """For the codewords of the first `count` training inputs."""
+    codewords = first_outputs(handset, data, count, device)
+    return Quantiser.fit(codewords, Stream.of(data.images.pairs.options.seed, Purpose.FIT).generator())
+
+
 class _Quantised(nn.Module):
     """Quantises codewords on the way forward, and lets gradients straight through."""
 
@@ -237,10 +250,7 @@ class NeuralTraining:
         return names
 
     def _through(self, module: nn.Module | None, count: int) -> np.ndarray:
-        """The first `count` training inputs, passed through `module`."""
-        runner = Runner(module or nn.Identity(), self.data.shape, self.device)
-        pieces = spans(count, chunk_rows(self.data.shape))
-        return np.concatenate([runner(prepare(self.data.pairs(span.start, span.stop)).inputs) for span in pieces])
+        return first_outputs(module or nn.Identity(), self.data, count, self.device)
 
     @torch.no_grad()
     def _initialise(self, stage: str) -> None:
@@ -286,8 +296,7 @@ class NeuralTraining:
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
         count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)
-        codewords = self._through(self.network.handset, count)
-        return Quantiser.fit(codewords, Stream.of(self.pair_options.seed, Purpose.FIT).generator())
+        return fit_quantiser(self.network.handset, self.data, count, self.device)
 
     def _finish(self, state: RunState) -> NeuralCodec:
         own_class = plain(self.options.network) if CUSTOM in (self.name, self.decoder_name) else None
@@ -297,7 +306,7 @@ class NeuralTraining:
         codec.decoder_network_settings = self.decoder_settings
         codec.quantiser = self._quantiser()
         codec.denoises = not self.options.end_to_end
-        codec.white_noise = self.pair_options.noise == "gaussian" and self.pair_options.noisy is None
+        codec.white_noise = self.pair_options.has_white_noise
         if "denoiser" in self.models:
             codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]

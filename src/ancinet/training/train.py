@@ -75,12 +75,18 @@ def train(
         task = PrecoderTask(**wanted) if wanted else None
         pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder", task=task, settings=settings)
         codec = kind.fit(pairs, own_options)
-    _measure(codec, pairs)
-    codec.record |= _provenance(pairs, run)
+    codec.record["command"] = run.command
+    finish(codec, pairs)
     if output is not None and checkpoint is not None and os.environ.get("RANK", "0") == "0":
         codec.save(output, force)
         checkpoint.unlink(missing_ok=True)
     return codec
+
+
+def finish(codec: Codec, pairs: Pairs) -> None:
+    """Note in a fitted codec how well it does on `pairs`, and what they were."""
+    _measure(codec, pairs)
+    codec.record |= _provenance(pairs)
 
 
 def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
@@ -173,8 +179,8 @@ def _measure(codec: Codec, pairs: Pairs) -> None:
         codec.record["validation_distance_db"] = round(found.distance_db, 2)
 
 
-def _provenance(pairs: Pairs, run: Run) -> dict[str, Any]:
-    record = {"command": run.command, "ancinet_version": version("ancinet")}
+def _provenance(pairs: Pairs) -> dict[str, Any]:
+    record: dict[str, Any] = {"ancinet_version": version("ancinet")}
     if pairs.scenario:
         return record | {"scenario": scenarios.described(pairs.scenario)}
     seen = pairs.training_as_read(min(fingerprints.KEPT, pairs.source.chunk_users)).best
