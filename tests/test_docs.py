@@ -55,6 +55,14 @@ def test_the_example_network_learns(capsys):
     assert float(re.search(r"mine +(\S+) dB", capsys.readouterr().out)[1]) < -1
 
 
+def test_the_example_loop_learns_and_prints_its_table(capsys):
+    example = ROOT / "examples" / "own_loop.py"
+    runpy.run_path(str(example), run_name="__main__")
+    scores = dict(re.findall(r"^(\w+) +10 +512 bits +(\S+) ±", capsys.readouterr().out, re.MULTILINE))
+    assert list(scores) == ["mine", "AnciNet", "paths"] and float(scores["mine"]) < -5
+    assert len(example.read_text().splitlines()) < 40
+
+
 def test_the_notebook_runs(run):
     cells, names = json.loads((ROOT / "examples" / "rate_distortion.ipynb").read_text())["cells"], {}
     for cell in cells:

@@ -2,6 +2,7 @@ from .bitstream.feedback_file import load_feedback as load_feedback
 from .bitstream.feedback_file import save_feedback as save_feedback
 from .bitstream.reports import Feedback as Feedback
 from .bitstream.reports import Reports as Reports
+from .cli.display import print_scores as print_scores
 from .codecs.base import Codec as Codec
 from .codecs.base import Cost as Cost
 from .codecs.ends import BaseStation as BaseStation
@@ -27,6 +28,8 @@ from .sources.files.reader import read_csi as read_csi
 from .sources.scenarios import generate as generate
 from .sources.scenarios import generate_csi as generate_csi
 from .sources.scenarios import scenario as scenario
+from .training.as_codec import as_codec as as_codec
+from .training.dataset import dataset as dataset
 from .training.losses import nmse_loss as nmse_loss
 from .training.losses import sgcs_loss as sgcs_loss
 from .training.train import train as train

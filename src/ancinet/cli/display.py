@@ -5,12 +5,13 @@ import io
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ancinet.codecs.site import Suitability
+    from ancinet.evaluation.scores import Score
     from ancinet.evaluation.tables import Table
 
 LOG_SECONDS = 10
@@ -54,6 +55,13 @@ def print_table(table: "Table", text_columns: int = 1) -> None:
     for row in table.rows:
         shown.add_row(*map(text, row))
     console.print(shown)
+
+
+def print_scores(scores: "Sequence[Score]") -> None:
+    """Print what `evaluate` returned, as the table of `ancinet evaluate`."""
+    from ancinet.evaluation.tables import readable_table
+
+    print_table(readable_table(scores))
 
 
 @contextmanager

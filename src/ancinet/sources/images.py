@@ -1,7 +1,7 @@
 """Training pairs as images of a fixed size: an endless, repeatable supply, and a fixed set to validate on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -74,10 +74,17 @@ class Images:
         """The samples `rows`, with the phases and the noise that `stream` holds from `start` on."""
         samples = self.loaded[rows] if self.is_loaded else self._streamed(rows)
         if self.pairs.options.fixed_noise:
-            return self._pair(samples, PickedStream.at(self.pairs.stream.child(Purpose.NOISE), rows), 0)
+            return self._with_fixed_noise(samples, rows)
         turns = stream.child(Purpose.AUGMENT).draw(lambda rng, count: rng.random(count), start, start + len(rows))
         phases = np.exp(2j * np.pi * turns).astype(np.complex64)
         return self._pair(samples * phases[:, None, None, None], stream.child(Purpose.NOISE), start)
+
+    def _with_fixed_noise(self, samples: Channels, rows: np.ndarray) -> ImagePairs:
+        by_row = replace(self.pairs.stream.child(Purpose.NOISE), block=1)
+        each = [self._pair(sample[None], by_row, row) for sample, row in zip(samples, rows, strict=True)]
+        return ImagePairs(
+            np.concatenate([pair.noisy for pair in each]), None if each[0].clean is None else samples[:, 0]
+        )
 
     def examples(self, limit: int) -> ImagePairs:
         """Up to `limit` different samples, for the codecs that are fitted in one go."""
