@@ -6,6 +6,7 @@ nav:
   - Your own data: own-data.md
   - Models on your link: models.md
   - Training: training.md
+  - Your own network: own-network.md
   - CsiNet-LSTM: csinet-lstm.md
   - Comparing methods: comparing.md
   - The path codec: paths.md
