@@ -28,7 +28,7 @@ def build_network(
 ) -> Autoencoder:
     """A new network of a registered kind, or of the user's class, which is called with (shape, size, **settings).
 
-    In place of such a class, a module that is already built will do, and so will what takes no arguments.
+    In place of such a class, a module that is already built will do, and so will a class without those two.
     """
     kind = network_class(name, network)
     if isinstance(kind, nn.Module):
@@ -36,13 +36,21 @@ def build_network(
     settings = settings or {}
     with blame(CONTRACT):
         signature = inspect.signature(kind)
-    sizes = (shape, size) if signature.parameters else ()
+    sizes = (shape, size) if _takes_sizes(signature) else ()
     if settings:
         with blame("--network-settings do not suit the network"):
             signature.bind(*sizes, **settings)
     with blame(CONTRACT if name == CUSTOM else f"cannot build {name}"):
         built = kind(*sizes, **settings)
     return wrap(built, shape, size) if name == CUSTOM else built
+
+
+def _takes_sizes(signature: inspect.Signature) -> bool:
+    try:
+        signature.bind_partial("shape", "size")
+    except TypeError:
+        return False
+    return True
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -55,6 +63,8 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 def host_copy(module: nn.Module) -> nn.Module:
     """A plain copy of the user's `module`: on the host, in single precision and in evaluation mode."""
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise AncinetError("the network holds TorchScript: pass the module that this was made from")
     with blame("cannot copy the network"):
         copied = copy.deepcopy(unwrapped(module))
     for name, part in list(copied.named_children()):
