@@ -17,9 +17,9 @@ REALS = 2 * 12 * 8
 class Mine(nn.Module):
     """With layers that act differently in training, and a class that is not built from (shape, size)."""
 
-    def __init__(self):
+    def __init__(self, dropout=0.02):
         super().__init__()
-        self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(REALS, 48), nn.BatchNorm1d(48), nn.Dropout(0.02))
+        self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(REALS, 48), nn.BatchNorm1d(48), nn.Dropout(dropout))
         self.decoder = nn.Sequential(nn.Linear(48, REALS, bias=False), nn.Unflatten(1, (2, *SHAPE)))
         nn.init.zeros_(self.decoder[0].weight)
 
@@ -145,6 +145,8 @@ def test_settings_build_the_class_again(training, tmp_path):
     codec = ancinet.as_codec(Wide(SHAPE, 6, width=9), training, network_settings={"width": 9})
     codec.save(tmp_path / "wide.safetensors")
     assert ancinet.load(tmp_path / "wide.safetensors", Wide).decoder_digest == codec.decoder_digest
+    with pytest.raises(AncinetError, match="weights do not fit"):
+        ancinet.load(tmp_path / "wide.safetensors", Wide(SHAPE, 6))
 
 
 def test_it_exports(codec, channels, tmp_path):

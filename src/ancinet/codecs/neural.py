@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
@@ -26,7 +27,7 @@ from ancinet.codecs.vector import VectorCodec
 from ancinet.core import placement, tensor_ops
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
-from ancinet.core.errors import AncinetError
+from ancinet.core.errors import AncinetError, blame
 from ancinet.csi.noise import checked_noise_powers, shares_of_noisy
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.cost import count_multiply_adds, count_parameters
@@ -221,7 +222,9 @@ class NeuralCodec(VectorCodec):
                 other = build_network(settings["decoder"], shape, quantiser.size, network, decoder_settings)
                 built.decoder = other.decoder
         weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
-        built.load_state_dict(weights)
+        is_users = CUSTOM in (name, settings["decoder"])
+        with blame("the model's weights do not fit the layers of this --network") if is_users else nullcontext():
+            built.load_state_dict(weights)
         codec = cls(name, shape, quantiser.size, built, settings.get("class"))
         codec.quantiser = quantiser
         codec.decoder_name = settings["decoder"]
