@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ancinet.backends.cpu.convert import has_kernel
 from ancinet.backends.rebuild import rebuild
+from ancinet.networks.anatomy import BATCH_NORMS
 from ancinet.networks.layers import Unit
 
 
@@ -16,7 +17,7 @@ class Replicas:
     def __init__(self, module: nn.Module, count: int, kernels: bool, fixed_statistics: bool) -> None:
         first = _copy_sharing(module, *module.parameters(), *module.buffers()).train()
         for layer in first.modules():
-            if (isinstance(layer, Unit) and fixed_statistics) or _is_frozen(layer):
+            if (isinstance(layer, (Unit, *BATCH_NORMS)) and fixed_statistics) or _is_frozen(layer):
                 layer.eval()
 
         def trains_in_kernel(layer: nn.Module) -> bool:

@@ -1,17 +1,20 @@
 """Build a network from its name or from the user's class, and its settings."""
 
 import inspect
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ancinet.codecs.outside import imported
 from ancinet.codecs.registry import CUSTOM, NETWORKS
 from ancinet.core.arrays import Shape
 from ancinet.core.errors import AncinetError, blame
 from ancinet.networks.autoencoder import Autoencoder
-from ancinet.networks.layers import Foreign
+from ancinet.networks.layers import Foreign, Rescaled
+from ancinet.networks.wrapped import PARTS, Wrapped
 
 CONTRACT = "the network must be built from (shape, size), and have `encoder` and `decoder` modules"
 
@@ -38,11 +41,44 @@ def build_network(
 def wrap(module: Any, shape: Shape, size: int) -> Autoencoder:
     """The parts of the user's `module`, once they have given codewords of `size` and planes of `shape`."""
     with blame(CONTRACT):
-        denoiser = getattr(module, "denoiser", None)
-        wrapped_denoiser = None if denoiser is None else Foreign(denoiser)
-        parts = Autoencoder(Foreign(module.encoder), Foreign(module.decoder), wrapped_denoiser).eval()
+        parts = Wrapped(module).eval()
         codewords = parts.handset(torch.zeros(2, 2, *shape))
         shapes = list(codewords.shape), list(parts.decoder(codewords).shape)
     if shapes != ([2, size], [2, 2, *shape]):
         raise AncinetError(f"for 2 samples the network must give {[2, size]} then {[2, 2, *shape]}, but gives {shapes}")
     return parts
+
+
+def load_weights(network: Autoencoder, weights: Mapping[str, Tensor]) -> None:
+    """Load a model's or a checkpoint's weights. Their names tell which parts were foreign, and which rescaled."""
+    for name in PARTS:
+        part = getattr(network, name)
+        if part is None:
+            continue
+        if isinstance(part, Rescaled):
+            part = part.inner
+        is_rescaled = f"{name}.input_gain" in weights
+        inside = f"{name}.inner." if is_rescaled else f"{name}."
+        was_foreign = any(key.startswith(f"{inside}module.") for key in weights)
+        if was_foreign and not isinstance(part, Foreign):
+            part = Foreign(part)
+        setattr(network, name, Rescaled(part, len(weights[f"{name}.offset"])) if is_rescaled else part)
+    network.load_state_dict(weights)
+
+
+@torch.no_grad()
+def check_samples_apart(network: Autoencoder, shape: Shape) -> None:
+    """Refuse a network that looks across a batch: a handset has only its own channel."""
+    inputs = torch.randn(3, 2, *shape, generator=torch.Generator().manual_seed(0))
+    for half in network.handset, network.decoder:
+        results = []
+        for batch in inputs[[0, 1]], inputs[[0, 2]]:
+            with torch.random.fork_rng(devices=[]):  # a module that draws noise draws the same both times
+                results.append(half.eval()(batch))
+        beside_one, beside_another = results
+        if (beside_one[0] - beside_another[0]).norm() > 1e-4 * beside_one[0].norm():
+            raise AncinetError(
+                "the network's output for one sample depends on the others in its batch, which no handset has: "
+                "attention needs batch_first=True, and batch normalisation its running statistics"
+            )
+        inputs = torch.cat([beside_one, beside_another[1:]])

@@ -18,7 +18,7 @@ from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs import on_device
 from ancinet.codecs.base import Cost
-from ancinet.codecs.building import build_network
+from ancinet.codecs.building import build_network, load_weights
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.outside import network_for
 from ancinet.codecs.registry import CUSTOM
@@ -221,7 +221,7 @@ class NeuralCodec(VectorCodec):
                 other = build_network(settings["decoder"], shape, quantiser.size, network, decoder_settings)
                 built.decoder = other.decoder
         weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
-        built.load_state_dict(weights)
+        load_weights(built, weights)
         codec = cls(name, shape, quantiser.size, built, settings.get("class"))
         codec.quantiser = quantiser
         codec.decoder_name = settings["decoder"]

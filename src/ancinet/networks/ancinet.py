@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import Decoder, Encoder, Unit, output_layer
 
 WIDTH = 16  # channels inside a block
@@ -61,6 +61,8 @@ def ancinet_decoder(shape: tuple[int, int], size: int, block: Block = AnciBlock)
 
 class AnciNet(Autoencoder):
     """The paper's network for channels of `shape` (delay, angle) and codewords of `size` numbers."""
+
+    tuning = Tuning()
 
     def __init__(self, shape: tuple[int, int], size: int, *, block: Block = AnciBlock, denoise: bool = True) -> None:
         denoiser = None

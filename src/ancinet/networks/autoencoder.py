@@ -30,7 +30,8 @@ class Autoencoder(nn.Module):
     `Unit`, `Encoder` and `Decoder`; any other overrides them. They are called without gradients.
     """
 
-    tuning: ClassVar[Tuning] = Tuning()
+    tuning: ClassVar[Tuning | None] = None  # without it, training searches for the rate
+    has_own_start = True
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module, denoiser: nn.Module | None = None) -> None:
         super().__init__()

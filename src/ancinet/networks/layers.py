@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 SLOPE = 0.3  # of the leaky ReLU, below zero
@@ -67,6 +68,26 @@ class Foreign(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.module(inputs.contiguous())
+
+
+class Rescaled(nn.Module):
+    """A module in the units that suit it. The constants are measured on training data, and are not learned."""
+
+    input_gain: Tensor
+    output_gain: Tensor
+    offset: Tensor
+
+    def __init__(self, inner: nn.Module, outputs: int) -> None:
+        """`outputs` is how many numbers `inner` gives for a sample."""
+        super().__init__()
+        self.inner = inner
+        self.register_buffer("input_gain", torch.ones(1))
+        self.register_buffer("output_gain", torch.ones(1))
+        self.register_buffer("offset", torch.zeros(outputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self.inner(inputs * self.input_gain)
+        return outputs * self.output_gain + self.offset.view(outputs.shape[1:])
 
 
 def output_layer(inputs: int) -> list[nn.Module]:

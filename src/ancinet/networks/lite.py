@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ancinet.networks.ancinet import WIDTH, ancinet_decoder
-from ancinet.networks.autoencoder import Autoencoder
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import Encoder, Unit
 
 
@@ -26,6 +26,8 @@ class AnciNetLite(Autoencoder):
 
     At 32×32 and ratio 1/16 its handset half costs 8.2 M multiply-adds.
     """
+
+    tuning = Tuning()
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         features = nn.Sequential(Unit(7, 2, WIDTH), LiteBlock(), LiteBlock(), Unit(1, WIDTH, 2))

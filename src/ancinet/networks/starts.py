@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.networks.layers import Decoder, Encoder, Unit
+from ancinet.networks.scales import calibrate_norms
 
 CALIBRATION_PIXELS = 128 * 32 * 32
 BRANCH_GAIN = 0.3  # of a residual branch, at the start
@@ -68,17 +69,6 @@ def few(planes: Tensor) -> Tensor:
     return planes[: max(2, CALIBRATION_PIXELS // planes[0, 0].numel())]
 
 
-def calibrate(module: nn.Module, inputs: Tensor) -> None:
-    """Set every unit's running statistics to those of this one batch."""
-    norms = [unit.norm for unit in _units(module)]
-    for norm in norms:
-        norm.momentum = 1.0
-    module.train()(inputs)
-    for norm in norms:
-        norm.momentum = 0.1
-    module.eval()
-
-
 def output_parameters(stack: nn.Module | None) -> list[Tensor]:
     """The parameters that act at the scale of the output, far below that of the normalised layers."""
     if isinstance(stack, Decoder):
@@ -102,7 +92,7 @@ def fit_output(stack: nn.Sequential, inputs: Tensor, targets: Tensor) -> None:
     if not isinstance(last, nn.Conv2d) or last.bias is None:
         for parameter in output_parameters(stack):
             parameter *= targets.std()
-        calibrate(stack, inputs)
+        calibrate_norms(stack, inputs)
         return
     features = _pixels(stack[:-2](inputs))
     features = torch.cat([features, torch.ones_like(features[:, :1])], dim=1)  # the ones stand for the bias
@@ -126,11 +116,14 @@ def principal_axes(rows: Tensor, count: int) -> Tensor:
     return axes @ rotation
 
 
-def set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None:
-    # A quarter turn of phase gives a second, equally likely sample.
+def quarter_turned(planes: Tensor) -> Tensor:
+    """A quarter turn of phase gives a second, equally likely sample."""
     real, imag = planes.unbind(dim=1)
-    turned = torch.stack([-imag, real], dim=1)
-    axes = principal_axes(torch.cat([planes, turned]).flatten(1), encoding.out_features)
+    return torch.stack([-imag, real], dim=1)
+
+
+def set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None:
+    axes = principal_axes(torch.cat([planes, quarter_turned(planes)]).flatten(1), encoding.out_features)
     encoding.weight.copy_(axes.T)
     decoding.weight.copy_(axes)
     decoding.bias.zero_()
@@ -140,7 +133,7 @@ def set_to_klt(encoding: nn.Linear, decoding: nn.Linear, planes: Tensor) -> None
 def start_as_identity(stack: nn.Sequential, planes: Tensor) -> None:
     """Make `stack` return its input, given some scaled `planes` [sample, 2, delay, angle]."""
     pass_through(stack)
-    calibrate(stack, few(planes))
+    calibrate_norms(stack, few(planes))
     fit_output(stack, few(planes), few(planes))
 
 
@@ -153,7 +146,7 @@ def start_as_klt(encoder: nn.Module, decoder: nn.Module, inputs: Tensor, targets
     if not isinstance(encoder, Encoder):
         return
     pass_through(encoder.features)
-    calibrate(encoder.features, few(inputs))
+    calibrate_norms(encoder.features, few(inputs))
     if not isinstance(decoder, Decoder):
         return
     if keep_decoder:
@@ -165,7 +158,7 @@ def start_as_klt(encoder: nn.Module, decoder: nn.Module, inputs: Tensor, targets
     if not keep_decoder and isinstance(decoder.refine, nn.Sequential):
         images = decoder.dense(encoder.dense(features)).unflatten(1, (2, *decoder.shape))
         pass_through(decoder.refine)
-        calibrate(decoder.refine, images)
+        calibrate_norms(decoder.refine, images)
         fit_output(decoder.refine, images, targets[: len(images)])
 
 

@@ -83,14 +83,14 @@ class DeviceBackend:
     """Samples lie in a pool on the device, and nothing in a step waits for the host."""
 
     def __init__(self, data: TrainingData, device: torch.device, state: RunState) -> None:
-        self.recipe = data.recipe
+        self.data = data
         self.device = device
         self.state = state
         self.pool = Pool(data, device, state.drawn)
 
     @contextmanager
     def start(self, stage: Stage, output_scale: float) -> Iterator[Work]:
-        stepper = DeviceStepper(stage, self.recipe, self.device, output_scale)
+        stepper = DeviceStepper(stage, self.data.recipe, self.device, output_scale)
         with closing(self.pool.batches(stepper.batch, self.state)) as batches:
             yield Work(stepper, batches)
         stage.module.zero_grad()  # gradients would keep the graph's memory in use

@@ -22,6 +22,8 @@ class RunState:
     best_loss: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     diverged: bool = False
+    start: str | None = None  # one of those in `starting`
+    rate: float | None = None  # Adam's, where it was searched for
 
 
 def save_checkpoint(path: Path, run: Run, state: RunState, tensors: dict[str, Tensor]) -> None:

@@ -1,12 +1,13 @@
 """Run a stage to the end of its budget: steps, validation, checkpoints and interruptions."""
 
 import logging
+import math
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -45,6 +46,9 @@ class Budget:
         if self.seconds:
             return state.seconds / self.seconds
         return state.samples / (self.samples or 1)
+
+    def share(self, share: float) -> "Budget":
+        return Budget(self.seconds and self.seconds * share, self.samples and max(1, round(self.samples * share)))
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,22 @@ class Trainer:
 
     def run(self, stage: Stage, budget: Budget, later_stages: float) -> None:
         """Train, and leave the stage's module at its best. `later_stages` is their length over this one's."""
+        self._end_stage(stage, self._train(stage, budget, later_stages))
+
+    def trial(self, stage: Stage, budget: Budget, later_stages: float) -> float:
+        """Train without checkpoints, and return the last validation loss. The history keeps only the start."""
+        state = self.state
+        has_start = any(entry["stage"] == stage.name for entry in state.history)
+        kept = len(state.history) + (0 if has_start else 1)
+        context = self.context
+        self.context = replace(context, checkpoint=None)
+        finished = self._train(stage, budget, later_stages)
+        self.context = context
+        del state.history[kept:]
+        self._rewind()
+        return self._last_loss if finished else math.inf
+
+    def _train(self, stage: Stage, budget: Budget, later_stages: float) -> bool:
         validation = FrozenParts(stage, self.data.shape, self.device)(prepare(self.validation))
         output_scale = float(as_tensor(validation.targets).std())
         self._best = under("best", self.resumed)
@@ -106,8 +126,7 @@ class Trainer:
             self.resumed = {}  # it belongs to this stage alone
             if self.state.best_loss is None:
                 self._validate(stage, validation)
-            finished = self._steps(work, budget, validation, later_stages, signals)
-        self._end_stage(stage, finished)
+            return self._steps(work, budget, validation, later_stages, signals)
 
     def _end_stage(self, stage: Stage, finished: bool) -> None:
         state = self.state
@@ -117,9 +136,12 @@ class Trainer:
             log.warning(f"the {stage.name} stage diverged: keeping its best model, at {min(scores):.2f} dB")
         stage.module.load_state_dict(self._best)
         state.stage += 1
-        state.samples = 0
-        state.seconds = 0.0
-        state.best_loss = None
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self.state.samples = 0
+        self.state.seconds = 0.0
+        self.state.best_loss = None
 
     def _steps(self, work: Work, budget: Budget, validation: Batch, later_stages: float, signals: list[int]) -> bool:
         """Step until the budget is spent. Return False if the gradients stopped being finite first."""
@@ -186,6 +208,7 @@ class Trainer:
         judged, (errors, energies) = stage.judge(outputs, as_tensor(batch.targets), self.data.recipe)
         loss = float(judged.detach().nan_to_num(1e30))
         loss, self._validation_seconds = ranks.agree(loss, time.monotonic() - began)
+        self._last_loss = loss
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss
             self._best = {name: tensor.clone() for name, tensor in stage.module.state_dict().items()}

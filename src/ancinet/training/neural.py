@@ -1,6 +1,7 @@
 """Train a neural codec: assemble its network, plan the stages, run them, and fit its quantiser."""
 
 import copy
+import logging
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from ancinet.backends.devices import choose_device, device_memory
 from ancinet.backends.runner import Runner
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import MAX_BITS
-from ancinet.codecs.building import build_network, network_class
+from ancinet.codecs.building import build_network, check_samples_apart, load_weights, network_class
 from ancinet.codecs.model_file import load
 from ancinet.codecs.neural import NeuralCodec
 from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
@@ -31,13 +32,13 @@ from ancinet.networks import starts
 from ancinet.networks.autoencoder import Tuning
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.pairs import Pairs
-from ancinet.training import ranks
+from ancinet.training import ranks, rate_search, starting
 from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
 from ancinet.training.loop import Budget, Trainer
 from ancinet.training.losses import chosen_loss
-from ancinet.training.recipes import MIN_BATCH, Recipe, recipe_for
+from ancinet.training.recipes import FAST, MIN_BATCH, Recipe, recipe_for
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -45,6 +46,10 @@ DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
 DENOISER_ORDER = 0.2
 CODEC_ORDER = 0.75
+USELESS_DB = -0.5  # an output of zeros has an NMSE of 0 dB
+LEAST_GAIN_DB = 0.01
+
+log = logging.getLogger("ancinet")
 
 
 def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
@@ -69,9 +74,14 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     return codec.to(options.device)
 
 
-def _recipe(options: NeuralOptions, name: str) -> Recipe:
+def _tuning(options: NeuralOptions, name: str) -> Tuning | None:
+    """The network's own rates, if it has any. They suit its own start alone."""
     tuning = getattr(network_class(name, options.network), "tuning", None)
-    recipe = recipe_for(options.recipe, tuning if isinstance(tuning, Tuning) else None, options.learning_rate)
+    return tuning if isinstance(tuning, Tuning) and options.start != starting.RANDOM else None
+
+
+def _recipe(options: NeuralOptions, name: str) -> Recipe:
+    recipe = recipe_for(options.recipe, _tuning(options, name), options.learning_rate)
     if options.optimiser is None:
         return recipe
     optimiser = imported(options.optimiser, "optimiser")
@@ -148,21 +158,43 @@ class NeuralTraining:
         with torch.random.fork_rng(devices=[]), ranks.team(device):
             torch.default_generator.manual_seed(self.pair_options.seed)
             self.network = self._assemble()
+            state.start = state.start or self._start_kind()
             if tensors:
-                self.network.load_state_dict(under("network", tensors))
+                load_weights(self.network, under("network", tensors))
             limit = self._affordable(50, 64, recipe.validation_samples) if recipe.tuned else recipe.validation_samples
             trainer = Trainer(self.network, self.data, self.data.validation(limit), device, state, tensors, run)
             names = self._stage_names()
             shares = [STAGE_SHARES[name] if self.minutes and recipe.tuned else 1.0 for name in names]
             for index in range(state.stage, len(names)):
                 if state.samples == 0:
-                    self._initialise(names[index])
+                    self._initialise(names[index], state)
                 ranks.share_weights(self.network.to(device))
                 later_stages = sum(shares[index + 1 :]) / shares[index]
-                trainer.run(self._stage(names[index]), self._budget(shares[index] / sum(shares)), later_stages)
+                self._train(trainer, self._stage(names[index]), self._budget(shares[index] / sum(shares)), later_stages)
             if self.options.denoiser_only:
-                self._initialise("codec")
+                self._initialise("codec", state)
             return self._finish(state)
+
+    def _start_kind(self) -> str:
+        if "init" in self.models:
+            return starting.CONTINUED
+        return starting.start_kind(self.network, self.options.start if self.data.recipe.tuned else starting.RANDOM)
+
+    def _train(self, trainer: Trainer, stage: Stage, budget: Budget, later_stages: float) -> None:
+        state = trainer.state
+        if state.samples == 0:
+            searches = self._lacks_rate() and rate_search.can_search(budget, self.data.recipe.batch)
+            state.rate = rate_search.search_rate(trainer, stage, budget, later_stages) if searches else None
+        if state.rate is not None:
+            self.data.recipe = self.data.recipe.at_rate(state.rate)
+            budget = budget.share(1 - rate_search.SEARCH_SHARE)
+        trainer.run(stage, budget, later_stages)
+
+    def _lacks_rate(self) -> bool:
+        """Whether neither the user nor the network's class has chosen one."""
+        options = self.options
+        is_chosen = options.learning_rate or options.optimiser or options.recipe != FAST.name
+        return not is_chosen and _tuning(options, self.name) is None
 
     def _budget(self, share: float) -> Budget:
         return Budget(seconds=60 * self.minutes * share) if self.minutes else Budget(samples=self.epoch_samples)
@@ -175,6 +207,7 @@ class NeuralTraining:
 
     def _assemble(self) -> Any:
         network = build_network(self.name, self.data.shape, self.size, self.options.network, self.settings)
+        check_samples_apart(network, self.data.shape)
         self.untrained = {part for part in ("denoiser", "encoder", "decoder") if getattr(network, part) is not None}
         self.decoder_name = self.name
         self.decoder_settings = self.settings
@@ -243,18 +276,20 @@ class NeuralTraining:
         return np.concatenate([runner(prepare(self.data.pairs(span.start, span.stop)).inputs) for span in pieces])
 
     @torch.no_grad()
-    def _initialise(self, stage: str) -> None:
+    def _initialise(self, stage: str, state: RunState) -> None:
         network = self.network.cpu()
         if not self.data.recipe.tuned:
             return
         few = self._affordable(50, 32, 128)
         if "denoiser" in self.untrained and stage in ("denoiser", "end-to-end"):
-            network.start_denoiser(as_tensor(self._through(None, few)))
+            starting.start_denoiser(network, self._start_kind(), as_tensor(self._through(None, few)))
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
             inputs = Runner(network.denoiser or nn.Identity(), self.data.shape, self.device)(batch.inputs[:few])
-            keep = "decoder" not in self.untrained
-            network.start_codec(as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
+            lending_model = self.models.get("decoder") or self.models.get("teacher")
+            lender = lending_model.network.handset if lending_model else None
+            targets = as_tensor(batch.targets)
+            state.start = starting.start_codec(network, self._start_kind(), as_tensor(inputs), targets, lender)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
             if isinstance(teacher, Encoder) and isinstance(network.encoder, Encoder):
                 network.encoder.dense.load_state_dict(teacher.dense.state_dict())
@@ -264,8 +299,8 @@ class NeuralTraining:
 
     def _stage(self, name: str) -> Stage:
         network = self.network
-        of_denoiser = network.output_parameters(network.denoiser)
-        of_decoder = network.output_parameters(network.decoder)
+        of_denoiser = starting.output_parameters(network, network.denoiser, (2, *self.data.shape))
+        of_decoder = starting.output_parameters(network, network.decoder, (self.size,))
         if name == "denoiser":
             return Stage(name, network.denoiser, DENOISER_ORDER, output_parameters=of_denoiser, loss=self.loss)
         layers = [network.encoder, network.decoder]
@@ -302,7 +337,7 @@ class NeuralTraining:
             codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
         codec.record = {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
-        codec.record |= self._footing(state)
+        codec.record |= self._footing(state) | {"learned_nothing": self._learned_nothing(last)}
         return codec
 
     def _footing(self, state: RunState) -> dict[str, Any]:
@@ -311,9 +346,22 @@ class NeuralTraining:
             {"minutes": self.minutes} if self.minutes else {"epochs": self.options.epochs or self.data.recipe.epochs}
         )
         return {
-            "start": "own",
+            "start": state.start,
             "budget": budget,
             "samples_seen": state.drawn,
-            "learning_rate": self.data.recipe.adam_rate,
-            "learned_nothing": False,
+            "learning_rate": self.options.learning_rate if self.options.optimiser else self.data.recipe.adam_rate,
         }
+
+    def _learned_nothing(self, scores: list[float]) -> bool:
+        """Judge the last stage by its validation `scores` in dB, and warn. Noisy targets give no such score."""
+        if self.pair_options.noisy_only:
+            return False
+        best = min(scores)
+        if best > USELESS_DB:
+            outcome = f"{best:.2f} dB is no better than sending nothing"
+        elif best > scores[0] - LEAST_GAIN_DB and self.untrained and not self.models and not self.options.bits:
+            outcome = f"{best:.2f} dB is the score of its start"
+        else:
+            return False
+        log.warning(f"the network has learned nothing: {outcome}. Try a longer budget, or another --learning-rate")
+        return True
