@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
@@ -19,7 +18,7 @@ from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs import on_device
 from ancinet.codecs.base import Cost
-from ancinet.codecs.building import build_network
+from ancinet.codecs.building import build_network, load_weights
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.outside import network_for
 from ancinet.codecs.registry import CUSTOM
@@ -27,7 +26,7 @@ from ancinet.codecs.vector import VectorCodec
 from ancinet.core import placement, tensor_ops
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
-from ancinet.core.errors import AncinetError, blame
+from ancinet.core.errors import AncinetError
 from ancinet.csi.noise import checked_noise_powers, shares_of_noisy
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.cost import count_multiply_adds, count_parameters
@@ -222,9 +221,7 @@ class NeuralCodec(VectorCodec):
                 other = build_network(settings["decoder"], shape, quantiser.size, network, decoder_settings)
                 built.decoder = other.decoder
         weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
-        is_users = CUSTOM in (name, settings["decoder"])
-        with blame("the model's weights do not fit the layers of this --network") if is_users else nullcontext():
-            built.load_state_dict(weights)
+        load_weights(built, weights)
         codec = cls(name, shape, quantiser.size, built, settings.get("class"))
         codec.quantiser = quantiser
         codec.decoder_name = settings["decoder"]
