@@ -10,6 +10,7 @@ from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag, given
+from ancinet.csi.metrics import sgcs_of_error_db
 from ancinet.evaluation.tables import Table, count
 from ancinet.pretrained import shipped_models
 from ancinet.sources.base import Source
@@ -50,7 +51,9 @@ def describe_model(name: str) -> dict[str, Any]:
     for stage in dict.fromkeys(entry["stage"] for entry in record.get("history", [])):
         entries = [entry for entry in record["history"] if entry["stage"] == stage]
         best = min(entry["validation_nmse_db"] for entry in entries)
-        facts[f"{stage} stage"] = f"{entries[-1]['samples']:,} samples, validation {score} {best:.2f} dB"
+        is_of_sgcs = "validation_sgcs" in record and stage != "imitation"
+        result = f"SGCS {sgcs_of_error_db(best):.3f}" if is_of_sgcs else f"{score} {best:.2f} dB"
+        facts[f"{stage} stage"] = f"{entries[-1]['samples']:,} samples, validation {result}"
     uses_own_class = "class" in header["settings"] or header["settings"].get("decoder") == "custom"
     return facts if uses_own_class else facts | {"decoder digest": load(name).decoder_digest[:12]}
 

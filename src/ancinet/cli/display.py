@@ -82,6 +82,8 @@ def progress_bar(what: str) -> Iterator[Callable[..., None]]:
 def training_line(progress: Any, is_noisy_only: bool) -> str:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
     score = f"validation {'loss' if is_noisy_only else 'NMSE'} {progress.validation_nmse_db:.2f} dB"
+    if hasattr(progress, "validation_sgcs"):
+        score = f"validation SGCS {progress.validation_sgcs:.3f}"
     return f"of the {progress.stage} stage, {score}, {minutes}:{seconds:02} left"
 
 

@@ -34,6 +34,8 @@ def train(
 
 
 def _outcome(record: dict[str, Any]) -> str:
+    if "validation_sgcs" in record:
+        return f": validation SGCS {record['validation_sgcs']:.3f}"
     if "validation_distance_db" in record:
         distance = record["validation_distance_db"]
         return f": its output is {distance:.2f} dB from the held-out noisy samples; an NMSE needs clean ones"

@@ -150,7 +150,8 @@ def _from_file(model: PathLike, network: Any) -> Codec:
         rows, columns = header["shape"]
         name = header["codec"]
         extra = {"network": network} if is_network(name) else {}
-        codec = codec_class(name).from_state(name, (rows, columns), header["settings"], tensors, **extra)
+        kind = codec_class(name, header["settings"].get("task") == "precoder")
+        codec = kind.from_state(name, (rows, columns), header["settings"], tensors, **extra)
         codec.site = Site.from_dict(header["site"])
         codec.record = dict(header["record"])
     codec.predecessors = [partial(load, name) for name in predecessors(str(model))]

@@ -47,6 +47,7 @@ class NeuralCodec(VectorCodec):
     """`network` holds the plain modules; encoding and decoding run tuned copies, which follow edits to them."""
 
     Options: ClassVar[type] = NeuralOptions
+    trainer = TRAINER
 
     def __init__(self, name: str, shape: Shape, size: int, network: Autoencoder, class_name: str | None = None) -> None:
         super().__init__(shape)
@@ -69,7 +70,7 @@ class NeuralCodec(VectorCodec):
     @classmethod
     def fit(cls, pairs: Pairs, options: NeuralOptions, run: Any = None) -> Self:
         """`run` is a `training.checkpoint.Run`, for checkpoints and progress."""
-        return resolve_name(TRAINER)(pairs, options, run)
+        return resolve_name(cls.trainer)(pairs, options, run)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
@@ -205,6 +206,11 @@ class NeuralCodec(VectorCodec):
         return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
 
     @classmethod
+    def quantiser_class(cls, settings: dict[str, Any]) -> Any:
+        """That of a model whose file has these `settings`."""
+        return Quantiser
+
+    @classmethod
     def from_state(
         cls, name: str, shape: Shape, settings: dict[str, Any], tensors: Tensors, network: Any = None
     ) -> Self:
@@ -212,7 +218,7 @@ class NeuralCodec(VectorCodec):
             network = network_for(settings.get("class", ""), network)
         own_settings = settings.get("network", {})
         decoder_settings = settings.get("decoder_network", {})
-        quantiser = Quantiser(**under("quantiser", tensors))
+        quantiser = cls.quantiser_class(settings)(**under("quantiser", tensors))
         if quantiser.size != settings["size"]:
             raise AncinetError("the model's quantiser does not fit its codewords")
         with torch.random.fork_rng(devices=[]):  # building a network draws random weights

@@ -95,7 +95,10 @@ class NeuralOptions(RatioOptions):
     decoder: Annotated[Any, "Train an encoder for this model's frozen decoder."] = None
     teacher: Annotated[Any, "Start from this model's decoder, and imitate its codewords."] = None
     init: Annotated[Any, "Fine-tune this model; a lower --ratio shortens its codeword."] = None
-    bits: Annotated[int | None, "Finish with the quantiser in the loop, at this budget for one antenna."] = None
+    bits: Annotated[int | None, "Train with the quantiser, at this budget an antenna, or a report of precoders."] = None
+    quantiser: Annotated[str | None, "For precoders: 2-bit, or entropy. [default: 2-bit if --bits sets the size]"] = (
+        None
+    )
 
     def __post_init__(self) -> None:
         for name in "minutes", "epochs", "learning_rate":

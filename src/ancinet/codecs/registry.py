@@ -6,6 +6,8 @@ from typing import Any
 from ancinet.core.errors import AncinetError, choose
 
 CUSTOM = "custom"  # a network of the user's own
+PRECODER_TRANSFORMER = "precoder-transformer"  # the one network that is for precoders alone
+PRECODER_NETWORK = "ancinet.codecs.neural_precoder:NeuralPrecoderCodec"
 ENTRY_POINTS = "ancinet.codecs"  # the group under which an installed package offers its codecs to the command
 
 NETWORKS = {
@@ -16,6 +18,7 @@ NETWORKS = {
     "csinet": "ancinet.networks.csinet:CsiNet",
     "csinet-plus": "ancinet.networks.csinet_plus:CsiNetPlus",
     "crnet": "ancinet.networks.crnet:CRNet",
+    PRECODER_TRANSFORMER: "ancinet.networks.precoder_transformer:PrecoderTransformer",
 }
 
 CODECS: dict[str, Any] = dict.fromkeys([*NETWORKS, CUSTOM], "ancinet.codecs.neural:NeuralCodec") | {
@@ -41,7 +44,10 @@ def register(codec: type) -> type:
     return codec
 
 
-def codec_class(name: str) -> Any:
+def codec_class(name: str, for_precoders: bool = False) -> Any:
+    """A network has one class for channels, and another `for_precoders`."""
+    if is_network(name) and (for_precoders or name == PRECODER_TRANSFORMER):
+        return resolve_name(PRECODER_NETWORK)
     if name not in CODECS:
         from importlib.metadata import entry_points  # slow, so only for a name that is not ours
 

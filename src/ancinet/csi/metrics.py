@@ -19,6 +19,11 @@ def decibels(ratio: Any) -> Any:
     return 10 * np.log10(np.maximum(ratio, 1e-30))
 
 
+def sgcs_of_error_db(error_db: float) -> float:
+    """The SGCS for which 1 − SGCS is `error_db`."""
+    return round(1 - 10 ** (error_db / 10), 4)
+
+
 def squared_errors(recovered: Csi, clean: Csi) -> np.ndarray:
     """‖recovered − clean‖² / ‖clean‖² for each report, [user, time]. It is 0 where `clean` is."""
     errors = clean.holding(clean.aligned(recovered) - clean.stored).energies()

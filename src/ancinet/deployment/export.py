@@ -18,12 +18,11 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import as_csi
 from ancinet.csi.noise import corrupt
 from ancinet.csi.nulls import filled
+from ancinet.deployment import files
+from ancinet.deployment.files import SAMPLES, VECTORS, as_parts, run_onnx, save_arrays
 from ancinet.sources.options import ReadOptions
 from ancinet.sources.scenarios import check_options_apply, open_source, scenario
 
-FILES = "handset.onnx", "base_station.onnx", "quantiser.npz", "payload.py", "test_vectors.npz"
-SAMPLES = 96
-VECTORS = 16
 VECTOR_BITS = 512
 CNR_DB = 10
 
@@ -40,13 +39,10 @@ def export(
 ) -> list[Path]:
     """Write the handset's and the base station's halves as ONNX, with the quantiser and test vectors beside them.
 
-    `data` is clean channels for the test vectors and for calibrating `int8`; by default the model's scenario.
+    `data` is clean channels or precoders, for the test vectors and `int8`; by default the model's scenario.
     """
-    import torch
-
     from ancinet.codecs.neural import NeuralCodec
-    from ancinet.deployment import halves
-    from ancinet.deployment.int8 import quantise
+    from ancinet.deployment import precoders
 
     codec = load(model)
     if not isinstance(codec, NeuralCodec):
@@ -57,30 +53,37 @@ def export(
         data = scenario(**codec.record["scenario"])
     if data is None and int8:
         raise AncinetError("--int8 calibrates on channels like those the model will see: pass them with --data")
-    clean = _channels(codec, data, ReadOptions(**reading))
-    noisy = corrupt(as_csi(clean), CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE)).plain
-    with output_folder(folder) as target, tempfile.TemporaryDirectory() as name:
-        paths = [check_output(target / each, force) for each in FILES]
-        scratch = Path(name)
-        planes = _planes(noisy)
-        handset = halves.Handset(codec)
-        station = halves.BaseStation(codec)
-        if int8:
-            quantise(handset, station, torch.from_numpy(planes))
-        example = {"channel": torch.from_numpy(planes[[0, -1]])}
-        halves.write_onnx(handset, example, ["codeword", "scale"], scratch / FILES[0])
-        example = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
-        halves.write_onnx(station, example, ["channel"], scratch / FILES[1])
-        _save_arrays(scratch / FILES[2], codec.quantiser.tensors())
-        shutil.copyfile(Path(__file__).with_name("payload.py"), scratch / FILES[3])
-        _save_arrays(scratch / FILES[4], _test_vectors(codec, scratch, clean[:VECTORS], noisy[:VECTORS]))
+    write_files: Any = precoders.write_files if codec.task == "precoder" else _write_files
+    names = files.OF_PRECODERS if codec.task == "precoder" else files.OF_CHANNELS
+    with output_folder(folder) as target, tempfile.TemporaryDirectory() as scratch:
+        paths = [check_output(target / name, force) for name in names]
+        write_files(codec, data, ReadOptions(**reading), int8, Path(scratch))
         for path in paths:
-            write_bytes(path, (scratch / path.name).read_bytes(), force)
+            write_bytes(path, Path(scratch, path.name).read_bytes(), force)
     return paths
 
 
-def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    np.savez(path, **arrays)  # without `allow_pickle`, which NumPy before 2.2 would store as one more array
+def _write_files(codec: Any, data: Any, options: ReadOptions, int8: bool, folder: Path) -> None:
+    """Those that `files.OF_CHANNELS` names."""
+    import torch
+
+    from ancinet.deployment import halves
+    from ancinet.deployment.int8 import quantise
+
+    clean = _channels(codec, data, options)
+    noisy = corrupt(as_csi(clean), CNR_DB, "gaussian", Stream.of(0, Purpose.VALIDATE, Purpose.NOISE)).plain
+    planes = as_parts(noisy)
+    handset = halves.Handset(codec)
+    station = halves.BaseStation(codec)
+    if int8:
+        quantise(handset, station, torch.from_numpy(planes))
+    example = {"channel": torch.from_numpy(planes[[0, -1]])}
+    halves.write_onnx(handset, example, ["codeword", "scale"], folder / files.HANDSET)
+    example = {"codeword": torch.zeros(2, codec.codeword_size), "scale": torch.ones(2)}
+    halves.write_onnx(station, example, ["channel"], folder / files.BASE_STATION)
+    save_arrays(folder / files.QUANTISER, codec.quantiser.tensors())
+    shutil.copyfile(Path(__file__).with_name(files.PAYLOAD), folder / files.PAYLOAD)
+    save_arrays(folder / files.TEST_VECTORS, _test_vectors(codec, folder, clean[:VECTORS], noisy[:VECTORS]))
 
 
 def _channels(codec: ImageCodec, data: Any, options: ReadOptions) -> Channels:
@@ -97,27 +100,17 @@ def _channels(codec: ImageCodec, data: Any, options: ReadOptions) -> Channels:
     return window.cut(csi, window.place(csi), window.rows)[:count]
 
 
-def _planes(channels: Channels) -> np.ndarray:
-    return np.stack([channels.real, channels.imag], axis=-1)
-
-
-def _run(path: Path, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-    from onnxruntime import InferenceSession
-
-    return InferenceSession(path).run(None, inputs)
-
-
 def _test_vectors(codec: Any, folder: Path, clean: Channels, noisy: Channels) -> dict[str, np.ndarray]:
     """What the exported files give at each step."""
-    codewords, scales = _run(folder / FILES[0], {"channel": _planes(noisy)})
-    (recovered,) = _run(folder / FILES[1], {"codeword": codewords, "scale": scales})
+    codewords, scales = run_onnx(folder / files.HANDSET, {"channel": as_parts(noisy)})
+    (recovered,) = run_onnx(folder / files.BASE_STATION, {"codeword": codewords, "scale": scales})
     payloads = codec.quantiser.pack(codewords, scales, VECTOR_BITS)
     unpacked = dict(
         zip(("unpacked_codeword", "unpacked_scale"), codec.quantiser.unpack(payloads, VECTOR_BITS), strict=True)
     )
     floats = {
-        "clean": _planes(clean),
-        "noisy": _planes(noisy),
+        "clean": as_parts(clean),
+        "noisy": as_parts(noisy),
         "codeword": codewords,
         "scale": scales,
         "recovered": recovered,

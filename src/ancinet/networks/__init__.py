@@ -6,6 +6,7 @@ from ancinet.networks.crnet import CRNet
 from ancinet.networks.csinet import CsiNet
 from ancinet.networks.csinet_plus import CsiNetPlus
 from ancinet.networks.layers import Decoder, Encoder, Unit
+from ancinet.networks.precoder_transformer import PrecoderTransformer
 
 __all__ = [
     "AnciBlock",
@@ -16,6 +17,7 @@ __all__ = [
     "CsiNetPlus",
     "Decoder",
     "Encoder",
+    "PrecoderTransformer",
     "Tuning",
     "Unit",
 ]

@@ -28,6 +28,7 @@ class ImagePairs:
 
     noisy: Channels
     clean: Channels | None
+    is_scaled: bool = False  # whether a network takes them as they are
 
     @property
     def best(self) -> Channels:

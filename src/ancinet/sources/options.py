@@ -50,9 +50,7 @@ class ScenarioOptions:
 class PrecoderOptions:
     """Which precoders a codec of precoders learns from."""
 
-    rank: Annotated[int | None, "Learn from this many layers, 1 to 4 (precoder codecs). [default: 1, or a file's]"] = (
-        None
-    )
+    rank: Annotated[int | None, "Learn precoders, of this many layers: 1 to 4. [default: 1, or a file's]"] = None
     subbands: Annotated[int | None, "Of the precoders that are made of channels. [default: 13]"] = None
 
 

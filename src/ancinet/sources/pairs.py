@@ -1,5 +1,6 @@
 """Noisy and clean reports to learn from, and others, of users that training never sees, to validate on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from ancinet.core.arrays import Shape, describe_shape
 from ancinet.core.errors import AncinetError, choose
 from ancinet.core.options import refuse_together
 from ancinet.core.streams import Purpose, Stream
+from ancinet.core.threads import spans
 from ancinet.csi.cnr import Cnrs
 from ancinet.csi.data import Csi
 from ancinet.csi.noise import NOISE_KINDS, corrupt
@@ -149,11 +151,21 @@ class Pairs:
             chosen = np.sort(self.stream.child(Purpose.SHUFFLE).generator().permutation(self.users)[:users])
         return self._examples(self.source, chosen, self.stream.child(Purpose.NOISE), "training")
 
+    def training_chunks(self, users: int) -> Iterator[Examples]:
+        """The first `users` training users as they are read, a few megabytes at a time."""
+        for span in spans(users, self.source.chunk_users):
+            noise = self.stream.child(Purpose.NOISE, span.start)
+            yield self._paired(self.source, np.arange(span.start, span.stop), noise)
+
     def validation(self, users: int) -> Examples:
         """Up to `users` users that training never sees, without blocked ones."""
+        return self._for_task(self.validation_as_read(users))
+
+    def validation_as_read(self, users: int) -> Examples:
+        """`validation`, before any precoders are made."""
         noise = Stream.of(self.options.seed, Purpose.VALIDATE, Purpose.NOISE)
         chosen = np.array(self.validation_users[:users])
-        return self._for_task(self._examples(self.validation_source, chosen, noise, "validation"))
+        return self._examples(self.validation_source, chosen, noise, "validation")
 
     def _for_task(self, examples: Examples) -> Examples:
         if self.task is None:
@@ -161,18 +173,20 @@ class Pairs:
         precoders = self.task.target(examples.best)
         return Examples(precoders, precoders)
 
-    def _examples(self, source: Source, users: np.ndarray, noise: Stream, purpose: str) -> Examples:
+    def _paired(self, source: Source, users: np.ndarray, noise: Stream) -> Examples:
         reports = source.take(users)
         if self.options.noisy_only:
-            examples = Examples(reports, None)
-        elif self.measured:
-            examples = Examples(self.measured.take(users), reports)
-        elif reports.link.holds_precoders:
-            examples = Examples(reports, reports)
-        else:
-            cnrs = self.cnrs.of_samples(noise, 0, len(reports))
-            examples = Examples(corrupt(reports, cnrs, self.options.noise, noise), reports)
-        is_live = examples.noisy.energies().any(axis=1) & reports.energies().any(axis=1)
+            return Examples(reports, None)
+        if self.measured:
+            return Examples(self.measured.take(users), reports)
+        if reports.link.holds_precoders:
+            return Examples(reports, reports)
+        cnrs = self.cnrs.of_samples(noise, 0, len(reports))
+        return Examples(corrupt(reports, cnrs, self.options.noise, noise), reports)
+
+    def _examples(self, source: Source, users: np.ndarray, noise: Stream, purpose: str) -> Examples:
+        examples = self._paired(source, users, noise)
+        is_live = examples.noisy.energies().any(axis=1) & examples.best.energies().any(axis=1)
         if not is_live.any():
             raise AncinetError(f"every {purpose} sample is all zeros")
         if is_live.all():

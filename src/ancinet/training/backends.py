@@ -1,7 +1,7 @@
 """The back ends of training. Each gives a stage its steps and the batches for them, in the way that suits a device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ancinet.backends.runner import one_torch_thread
 from ancinet.training import ranks
-from ancinet.training.batches import FrozenParts, as_tensor, prepare
+from ancinet.training.batches import Batch, FrozenParts, as_tensor, prepare
 from ancinet.training.checkpoint import RunState
 from ancinet.training.data import TrainingData
 from ancinet.training.device_step import DeviceStepper
@@ -42,7 +42,9 @@ class Backend(Protocol):
 
 def backend_for(data: TrainingData, device: torch.device, state: RunState) -> Backend:
     """The back end that suits `device`, for the run that `state` follows."""
-    kind = ProcessorBackend if device.type == "cpu" else DeviceBackend
+    if device.type == "cpu":
+        return ProcessorBackend(data, device, state)
+    kind = UploadingBackend if data.is_made_on_host else DeviceBackend
     return kind(data, device, state)
 
 
@@ -61,7 +63,7 @@ class ProcessorBackend:
         with one_torch_thread() if stepper.is_sharded else nullcontext():
             yield Work(stepper, self._batches(frozen, stepper.batch))
 
-    def _batches(self, frozen: FrozenParts, batch: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(self, frozen: Callable[[Batch], Batch], batch: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Endless inputs and targets. Each process prepares its own part of a chunk at a time."""
         batches_in_part = max(1, CHUNK_ENTRIES // (batch * math.prod(self.data.shape)))
         part_samples = batch * batches_in_part
@@ -77,6 +79,17 @@ class ProcessorBackend:
             for index in range(batches_done, batches_in_part):
                 span = slice(index * batch, (index + 1) * batch)
                 yield inputs[span], targets[span]
+
+
+class UploadingBackend(ProcessorBackend):
+    """The host prepares the batches, and the device takes the steps."""
+
+    @contextmanager
+    def start(self, stage: Stage, output_scale: float) -> Iterator[Work]:
+        stepper = DeviceStepper(stage, self.data.recipe, self.device, output_scale)
+        batches = self._batches(lambda batch: batch, stepper.batch)  # the stepper runs the frozen parts itself
+        yield Work(stepper, ((inputs.to(self.device), targets.to(self.device)) for inputs, targets in batches))
+        stage.module.zero_grad()
 
 
 class DeviceBackend:

@@ -28,6 +28,8 @@ def as_tensor(values: np.ndarray) -> Tensor:
 
 def prepare(pairs: ImagePairs) -> Batch:
     """Scale pairs as the codec will."""
+    if pairs.is_scaled:
+        return Batch(pairs.noisy, pairs.best)
     scales = scaling.peak_scales(pairs.noisy)
     return Batch(scaling.divide(pairs.noisy, scales), scaling.divide(pairs.best, scales))
 

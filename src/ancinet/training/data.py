@@ -13,8 +13,11 @@ from ancinet.training.self_labelling import Labeller, recorrupt
 
 
 class TrainingData:
+    is_made_on_host = False  # whether every batch needs `pairs`, so that a device cannot draw its own
+
     def __init__(self, images: Images, recipe: Recipe) -> None:
         self.images = images
+        self.source = images.pairs
         self.recipe = recipe
         self.shape = images.shape
         self.count = images.count

@@ -53,7 +53,7 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     device = choose_device(options.device)
     if options.batch is not None:
         whole_number(options.batch, "--batch", MIN_BATCH)
-    models = _named_models(options, pairs)
+    models = named_models(options, pairs)
     if options.bits is not None:
         whole_number(options.bits, "--bits", NeuralCodec.min_bits, MAX_BITS)
     site, images = NeuralCodec.frame(pairs, next(iter(models.values()), None))
@@ -62,14 +62,14 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
             raise AncinetError(f"the {flag(role)} model takes samples of another size than the others")
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
-    data = TrainingData(images, _recipe(options, name))
+    data = TrainingData(images, recipe_of(options, name))
     with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
         codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
     return codec.to(options.device)
 
 
-def _recipe(options: NeuralOptions, name: str) -> Recipe:
+def recipe_of(options: NeuralOptions, name: str) -> Recipe:
     tuning = getattr(network_class(name, options.network), "tuning", None)
     recipe = recipe_for(options.recipe, tuning if isinstance(tuning, Tuning) else None, options.learning_rate)
     if options.optimiser is None:
@@ -80,13 +80,15 @@ def _recipe(options: NeuralOptions, name: str) -> Recipe:
     )
 
 
-def _named_models(options: NeuralOptions, pairs: Pairs) -> dict[str, NeuralCodec]:
+def named_models(options: NeuralOptions, pairs: Pairs, task: str = "channel") -> dict[str, NeuralCodec]:
     models = {}
     for role in MODEL_ROLES:
         if getattr(options, role) is not None:
             model = load(getattr(options, role), options.network)
             if not isinstance(model, NeuralCodec):
                 raise AncinetError(f"{flag(role)} needs a neural model, not a {model.name} model")
+            if model.task != task:
+                raise AncinetError(f"the {flag(role)} model codes {model.task}s, and this run is on {task}s")
             model.coded_link(pairs.link, pairs.source.name)
             model.check_rows(pairs.reading.delay_rows)
             models[role] = model
@@ -109,6 +111,9 @@ class _Quantised(nn.Module):
 
 
 class NeuralTraining:
+    codec_class = NeuralCodec
+    quantiser_class: Any = Quantiser
+
     def __init__(
         self,
         options: NeuralOptions,
@@ -126,7 +131,7 @@ class NeuralTraining:
         self.models = models
         self.settings = models["init"].network_settings if "init" in models else options.network_settings or {}
         self.loss = chosen_loss(options.loss)
-        self.pair_options = data.images.pairs.options
+        self.pair_options = data.source.options
         epochs = options.epochs or data.recipe.epochs
         self.minutes = options.minutes or (None if epochs else DEFAULT_MINUTES)
         self.epoch_samples = max(1, round((epochs or 0) * data.count))
@@ -287,11 +292,11 @@ class NeuralTraining:
             return self.models["decoder"].quantiser
         count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)
         codewords = self._through(self.network.handset, count)
-        return Quantiser.fit(codewords, Stream.of(self.pair_options.seed, Purpose.FIT).generator())
+        return self.quantiser_class.fit(codewords, Stream.of(self.pair_options.seed, Purpose.FIT).generator())
 
     def _finish(self, state: RunState) -> NeuralCodec:
         own_class = plain(self.options.network) if CUSTOM in (self.name, self.decoder_name) else None
-        codec = NeuralCodec(self.name, self.data.shape, self.size, self.network, own_class)
+        codec = self.codec_class(self.name, self.data.shape, self.size, self.network, own_class)
         codec.decoder_name = self.decoder_name
         codec.network_settings = self.settings
         codec.decoder_network_settings = self.decoder_settings

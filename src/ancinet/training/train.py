@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -55,23 +56,28 @@ def train(
     run = Run(described({"data": data} | options), checkpoint, resume, on_progress)
     models = {role: load(options[role], options.get("network")) for role in MODEL_ROLES if role in options}
     name = _codec_name(options, models)
-    kind = codec_class(name)
+    kind = codec_class(name, _asks_for_precoders(options, models))
     _check_options(name, kind, options)
     own_options = gather(kind.Options, options | models | {"codec": name})
     pair_options = gather(PairOptions, options)
     reading, settings = scenarios.split_options(data, options)
+    wanted = given(gather(PrecoderOptions, options)) if kind.task == "precoder" else {}
     if issubclass(kind.Options, NeuralOptions):
         recipe = recipe_for(own_options.recipe)
         shape = next((model.shape for model in models.values()), None)
         pair_options = _by_recipe(pair_options, recipe, data)
-        pairs = Pairs(
-            data, pair_options, reading, shape=shape, settings=settings, most_held_out=recipe.validation_samples
+        pairs_of = partial(
+            Pairs, data, pair_options, reading, settings=settings, most_held_out=recipe.validation_samples
         )
+        if kind.task == "precoder":
+            pairs = pairs_of(precoders=True, task=_network_task(wanted, models))
+            _check_noise_options(options, pairs)
+        else:
+            pairs = pairs_of(shape=shape)
         if checkpoint:
             run = replace(run, contents=_contents(pairs, models))
         codec = kind.fit(pairs, own_options, run)
     else:
-        wanted = given(gather(PrecoderOptions, options)) if kind.task == "precoder" else {}
         task = PrecoderTask(**wanted) if wanted else None
         pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder", task=task, settings=settings)
         codec = kind.fit(pairs, own_options)
@@ -114,6 +120,23 @@ def _codec_name(options: dict[str, Any], models: dict[str, Codec]) -> str:
     return name
 
 
+def _asks_for_precoders(options: dict[str, Any], models: dict[str, Codec]) -> bool:
+    is_named = bool(given(gather(PrecoderOptions, options)))
+    return is_named or any(model.task == "precoder" for model in models.values())
+
+
+def _network_task(wanted: dict[str, int], models: dict[str, Codec]) -> PrecoderTask:
+    """What is not `wanted` otherwise is as for a model that training starts from."""
+    model = next((model for model in models.values() if model.task == "precoder"), None)
+    inherited = PrecoderTask(model.usual_subbands(), model.rank) if model else PrecoderTask()
+    return replace(inherited, **wanted)
+
+
+def _check_noise_options(options: dict[str, Any], pairs: Pairs) -> None:
+    for option in options.keys() & {"cnr", "noise"} if pairs.link.holds_precoders else ():
+        raise AncinetError(f"{flag(option)} is for channels, and {pairs.source.name} holds precoders")
+
+
 def _check_options(name: str, kind: Any, options: dict[str, Any]) -> None:
     taken = {
         field.name for group in (kind.Options, PairOptions, ReadOptions, ScenarioOptions) for field in fields(group)
@@ -122,6 +145,8 @@ def _check_options(name: str, kind: Any, options: dict[str, Any]) -> None:
     if kind.task == "precoder":
         taken.discard("delay_rows")
         taken |= {field.name for field in fields(PrecoderOptions)}
+    elif "quantiser" in options:
+        raise AncinetError("--quantiser is for networks of precoders, and goes with --rank")
     for option in options.keys() - taken - {"codec"}:
         if option in {field.name for field in fields(NeuralOptions)} - {"ratio"}:
             raise AncinetError(f"{flag(option)} is for networks, and does not apply to {name}")

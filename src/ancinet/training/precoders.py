@@ -1,0 +1,209 @@
+"""Train a network on precoders: the training of channels, with other samples, SGCS and another quantiser."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ancinet.backends.cuda.graph import working_on
+from ancinet.backends.devices import choose_device, device_memory
+from ancinet.bitstream.precoder_quantisers import (
+    ENTROPY,
+    LEVEL_BITS,
+    LEVELS,
+    QUANTISERS,
+    TWO_BIT,
+    ScalarQuantiser,
+    UnscaledQuantiser,
+    from_levels,
+)
+from ancinet.bitstream.reports import MAX_BITS
+from ancinet.codecs.neural_precoder import LEAST_CODEWORD_BITS, NeuralPrecoderCodec
+from ancinet.codecs.options import NeuralOptions
+from ancinet.codecs.registry import CUSTOM
+from ancinet.codecs.site import Site
+from ancinet.core.errors import AncinetError, choose, whole_number
+from ancinet.core.options import flag, given
+from ancinet.csi.link import Link
+from ancinet.csi.metrics import sgcs_of_error_db
+from ancinet.csi.precoders import precoding_panel
+from ancinet.networks.orientation import Orientation
+from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
+from ancinet.training.checkpoint import RunState
+from ancinet.training.loop import Progress
+from ancinet.training.losses import sample_sgcs
+from ancinet.training.neural import DEFAULT_MINUTES, NeuralTraining, named_models, recipe_of
+from ancinet.training.precoder_data import PrecoderData
+from ancinet.training.run import Run
+from ancinet.training.step import SampleErrors, Stage
+
+# A scenario's users are drawn before the clock starts, which takes about a tenth as long again.
+USERS_A_MINUTE = 600
+FEWEST_USERS = 1000
+MOST_USERS = 50_000
+
+
+def train_precoder_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralPrecoderCodec:
+    """What `NeuralPrecoderCodec.fit` does."""
+    for option in given(options).keys() & {"denoiser", "denoiser_only"}:
+        raise AncinetError(f"{flag(option)} does not apply to precoders")
+    name = options.codec or CUSTOM
+    device = choose_device(options.device)
+    models: dict[str, Any] = named_models(options, pairs, "precoder")
+    model = next(iter(models.values()), None)
+    assert pairs.task is not None
+    link = pairs.task.link(pairs.link)
+    if model:
+        link = model.accept(link, pairs.source.name)
+    link = replace(link, panel=precoding_panel(link.panel))
+
+    quantiser = _quantiser_name(options, models)
+    bits = _codeword_bits(options.bits, link)
+    size = _codeword_size(options, link, quantiser, bits, model)
+    data = PrecoderData(pairs, link, _users(pairs, options), recipe_of(options, name))
+    # A denoiser's output need not look like a precoder, so it learns as a part of the encoder.
+    options = replace(options, end_to_end=True, bits=bits if quantiser == ENTROPY else None)
+    kind = TwoBitTraining if quantiser == TWO_BIT else PrecoderTraining
+    run = run or Run()
+    if run.on_progress:
+        run = replace(run, on_progress=partial(_report_sgcs, run.on_progress))
+    with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
+        codec = kind(options, name, size, data, models, device).run(run)
+    assert isinstance(codec, NeuralPrecoderCodec)
+    codec.set_link(link.panel, link.receivers)
+    codec.site = Site(link)
+    codec.record["validation_sgcs"] = sgcs_of_error_db(codec.record.pop("validation_nmse_db"))
+    return codec.to(options.device)
+
+
+def _quantiser_name(options: NeuralOptions, models: dict[str, NeuralPrecoderCodec]) -> str:
+    """The one that was asked for, or a given model's, or 3GPP's where the budget alone sets the codeword."""
+    if options.quantiser is not None:
+        choose(QUANTISERS, options.quantiser, "quantiser")
+    if "decoder" in models:
+        own = models["decoder"].quantiser_name
+        if options.quantiser not in (None, own):
+            raise AncinetError(f"the --decoder model has the {own} quantiser, which cannot change")
+        return own
+    if options.quantiser:
+        return options.quantiser
+    if models:
+        return next(iter(models.values())).quantiser_name
+    return TWO_BIT if options.bits is not None and options.ratio is None else ENTROPY
+
+
+def _codeword_bits(report_bits: int | None, link: Link) -> int | None:
+    """What a layer has left for its codeword."""
+    if report_bits is None:
+        return None
+    orientation_bits = Orientation(*link.panel.sizes).bits
+    least = link.receivers * (orientation_bits + LEAST_CODEWORD_BITS)
+    whole_number(report_bits, f"--bits at rank {link.receivers}", least, MAX_BITS)
+    return report_bits // link.receivers - orientation_bits
+
+
+def _codeword_size(options: NeuralOptions, link: Link, quantiser: str, bits: int | None, model: Any) -> int:
+    sized_by_bits = bits is not None and quantiser == TWO_BIT
+    if sized_by_bits and options.ratio is not None:
+        raise AncinetError("the 2-bit quantiser's codeword follows from --bits: leave out --ratio")
+    if options.ratio is None and model and not sized_by_bits:
+        return model.codeword_size
+    if options.ratio is not None or bits is None:
+        return options.codeword_size(link.shape)
+    size = bits // LEVEL_BITS
+    reals = 2 * link.shape[0] * link.shape[1]
+    if size > reals:
+        raise AncinetError(f"--bits {options.bits} is over {LEVEL_BITS} bits for each of a layer's {reals} numbers")
+    return size
+
+
+def _users(pairs: Pairs, options: NeuralOptions) -> int:
+    if not pairs.scenario or pairs.options.samples:
+        return pairs.users
+    if options.epochs:
+        return SLOW_SCENARIO_USERS
+    return int(np.clip(USERS_A_MINUTE * (options.minutes or DEFAULT_MINUTES), FEWEST_USERS, MOST_USERS))
+
+
+@dataclass(frozen=True)
+class PrecoderProgress(Progress):
+    """Its `validation_nmse_db` is 1 − SGCS in dB."""
+
+    validation_sgcs: float
+
+
+def _report_sgcs(on_progress: Callable[[Progress], None], progress: Progress) -> None:
+    on_progress(PrecoderProgress(**vars(progress), validation_sgcs=sgcs_of_error_db(progress.validation_nmse_db)))
+
+
+def missed_shares(outputs: Tensor, targets: Tensor) -> SampleErrors:
+    """1 − SGCS of planes [sample, 2, subband, port], as errors beside energies of 1."""
+    missed = (1 - sample_sgcs(outputs, targets)).clamp(min=0)
+    return SampleErrors(missed, torch.ones_like(missed))
+
+
+class PrecoderTraining(NeuralTraining):
+    codec_class = NeuralPrecoderCodec
+    quantiser_class: Any = UnscaledQuantiser
+
+    def _stage(self, name: str) -> Stage:
+        stage = super()._stage(name)
+        return stage if name == "imitation" else replace(stage, measure=missed_shares, order=1.0)
+
+
+class TwoBitRounding(nn.Module):
+    """A `ScalarQuantiser` on codewords [sample, size], which lets gradients through its sigmoid."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("gain", torch.ones(size))
+
+    def forward(self, codewords: Tensor) -> Tensor:
+        unrounded = LEVELS * torch.sigmoid((codewords.float() - self.mean) * self.gain)
+        levels = unrounded.floor().clamp(max=LEVELS - 1)
+        return from_levels(unrounded + (levels - unrounded).detach(), self.mean, self.gain)
+
+
+class TwoBitTraining(PrecoderTraining):
+    """The quantiser is in the loop from the first step. Until the end it lies in the network, and so in checkpoints."""
+
+    quantiser_class = ScalarQuantiser
+
+    def _assemble(self) -> Any:
+        network = super()._assemble()
+        network.rounding = TwoBitRounding(self.size)
+        return network
+
+    def _initialise(self, stage: str) -> None:
+        super()._initialise(stage)
+        # A decoder that was trained already keeps the levels that it knows.
+        lender = self.models.get("decoder") or self.models.get("init") or self.models.get("teacher")
+        quantiser: Any = lender and lender.quantiser
+        if not (isinstance(quantiser, ScalarQuantiser) and quantiser.size == self.size):
+            quantiser = super()._quantiser()
+        self.network.rounding.load_state_dict({key: torch.tensor(value) for key, value in quantiser.tensors().items()})
+
+    def _stage(self, name: str) -> Stage:
+        stage = super()._stage(name)
+        if name == "imitation":
+            return stage
+        *handset, decoder = stage.module.children()
+        return replace(stage, module=nn.Sequential(*handset, self.network.rounding, decoder))
+
+    def _quantiser(self) -> Any:
+        return self._trained_quantiser
+
+    def _finish(self, state: RunState) -> Any:
+        tensors = self.network.rounding.state_dict()
+        self._trained_quantiser = ScalarQuantiser(**{key: value.numpy(force=True) for key, value in tensors.items()})
+        del self.network.rounding
+        return super()._finish(state)
