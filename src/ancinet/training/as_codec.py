@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, Subset
 
 from ancinet.backends.devices import choose_device
 from ancinet.backends.runner import Runner
+from ancinet.bitstream.quantiser import Quantiser
 from ancinet.codecs.base import Codec
 from ancinet.codecs.building import host_copy, wrap
 from ancinet.codecs.neural import NeuralCodec
@@ -69,7 +70,7 @@ def _channel_codec(
     codec = NeuralCodec(CUSTOM, shape, size, network, class_name)
     codec.site = supply.site
     codec.white_noise = supply.pairs.options.has_white_noise
-    codec.quantiser = fit_quantiser(network.handset, supply.data, QUANTISER_SAMPLES, device)
+    codec.quantiser = fit_quantiser(Quantiser, network.handset, supply.data, QUANTISER_SAMPLES, device)
 
     def error_db(part: nn.Module) -> float:
         return nmse_db(Runner(part, shape, device)(held_out.inputs), held_out.targets)
