@@ -11,7 +11,8 @@ import torch
 from ancinet.backends.runner import to_channels, to_planes
 from ancinet.core.arrays import Channels
 from ancinet.core.errors import AncinetError
-from ancinet.core.streams import Purpose
+from ancinet.core.picked_stream import PickedStream
+from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.link import Link, Panel
 from ancinet.csi.precoders import unit_vectors
 from ancinet.csi.tasks import PrecoderTask
@@ -65,16 +66,16 @@ class PrecoderData(TrainingData):
 
     is_made_on_host = True
 
-    def __init__(self, source: Pairs, link: Link, users: int, recipe: Recipe) -> None:
-        """`link` is that of the precoders."""
+    def __init__(self, source: Pairs, link: Link, users: int, recipe: Recipe, layers: Channels | None = None) -> None:
+        """`link` is that of the precoders. `layers` are those of an equal instance, which spares finding them."""
         self.source = source
         self.link = link
         self.recipe = recipe
         self.shape = link.shape
         self.is_endless = False
         self.orientation = Orientation(*link.panel.sizes)
-        self._layers = self._layers_of(source.training_chunks(users))
-        self.count = len(self._layers)
+        self.layers = self._layers_of(source.training_chunks(users)) if layers is None else layers
+        self.count = len(self.layers)
         if self.count == 0:
             raise AncinetError("every training sample is all zeros")
         self._epoch_order = lru_cache(2)(self._shuffle)
@@ -83,11 +84,19 @@ class PrecoderData(TrainingData):
         """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
         epochs, places = np.divmod(np.arange(start, stop), self.count)
         rows = [self._epoch_order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
-        layers = self._layers[np.concatenate(rows)]
+        stream = replace(self.source.stream.child(Purpose.AUGMENT), block=DRAWN_TOGETHER)
+        return self._stretched(np.concatenate(rows), stream, start)
+
+    def picked(self, rows: np.ndarray, epoch: int) -> ImagePairs:
+        stream = PickedStream.at(self.source.stream.child(Purpose.AUGMENT), epoch * self.count + rows)
+        return self._stretched(rows, stream, 0)
+
+    def _stretched(self, rows: np.ndarray, stream: Stream, start: int) -> ImagePairs:
+        """The layers `rows`, under the symmetries that `stream` holds from `start` on."""
+        layers = self.layers[rows]
         if self.source.options.fixed_noise:
             return self._oriented(layers)
-        stream = replace(self.source.stream.child(Purpose.AUGMENT), block=DRAWN_TOGETHER)
-        normals = stream.draw(lambda rng, count: rng.normal(size=(count, 8)), start, stop)
+        normals = stream.draw(lambda rng, count: rng.normal(size=(count, 8)), start, start + len(rows))
         panel = self.link.panel
         return self._oriented(Symmetries.of(normals, panel.polarisations).apply(layers, panel))
 

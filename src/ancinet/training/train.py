@@ -71,7 +71,7 @@ def train(
         )
         if kind.task == "precoder":
             pairs = pairs_of(precoders=True, task=_network_task(wanted, models))
-            _check_noise_options(options, pairs)
+            check_noise_options(options, pairs)
         else:
             pairs = pairs_of(shape=shape)
         if checkpoint:
@@ -138,7 +138,7 @@ def _network_task(wanted: dict[str, int], models: dict[str, Codec]) -> PrecoderT
     return replace(inherited, **wanted)
 
 
-def _check_noise_options(options: dict[str, Any], pairs: Pairs) -> None:
+def check_noise_options(options: dict[str, Any], pairs: Pairs) -> None:
     for option in options.keys() & {"cnr", "noise"} if pairs.link.holds_precoders else ():
         raise AncinetError(f"{flag(option)} is for channels, and {pairs.source.name} holds precoders")
 
