@@ -171,7 +171,7 @@ def test_a_denoiser_is_offered_only_if_it_denoises(module, channels, gain, denoi
         (lambda mine: mine.decoder.pop(1), "must give"),
         (lambda mine: nn.init.constant_(mine.encoder[1].bias, torch.nan), "encoder.1.bias holds a NaN"),
         (lambda mine: mine.encoder.append(Applies(torch.log)), "gives a NaN"),
-        (lambda mine: mine.encoder.append(Applies(lambda codewords: codewords.softmax(0))), "rest of its batch"),
+        (lambda mine: mine.encoder.append(Applies(lambda codewords: codewords.softmax(0))), "others in its batch"),
         (lambda mine: setattr(mine, "forward", torch.tanh), "`forward` differs"),
     ],
 )
@@ -187,3 +187,33 @@ def test_wrong_arguments_are_named(module, training):
         ancinet.as_codec(Mine, training)
     with pytest.raises(AncinetError, match="leave out cnr"):
         ancinet.as_codec(module, training, cnr=5)
+    with pytest.raises(AncinetError, match="for precoders alone"):
+        ancinet.as_codec(module, training, quantiser="2-bit")
+
+
+@pytest.mark.parametrize("quantiser", ["entropy", "2-bit"])
+def test_a_module_of_precoders_scores_the_sgcs_of_its_loop(quantiser, channels, tmp_path):
+    users = ancinet.Csi(ancinet.read_csi(channels).values.reshape(200, 1, 2, *SHAPE))
+    options = {"rank": 2, "subbands": 12, "array": (4, 1, 2), "cnr": "inf"}
+    training = ancinet.dataset(users, **options)
+    torch.manual_seed(0)
+    module = Mine()
+    nn.init.normal_(module.decoder[0].weight, std=0.01)
+    optimiser = torch.optim.Adam(module.parameters(), 5e-3)
+    for epoch in range(12):
+        training.set_epoch(epoch)
+        for noisy, clean in DataLoader(training, 40, shuffle=True):
+            optimiser.zero_grad()
+            ancinet.sgcs_loss(module(noisy), clean).backward()
+            optimiser.step()
+    noisy, clean = next(iter(DataLoader(ancinet.dataset(users, split="validation", **options), 40)))
+    expected = 1 - ancinet.sgcs_loss(module.eval()(noisy), clean).item()
+
+    ancinet.as_codec(module, training, quantiser=quantiser).save(tmp_path / "mine.safetensors")
+    codec = ancinet.load(tmp_path / "mine.safetensors", Mine)
+    (score,) = (each for each in ancinet.evaluate(codec, users[180:], cnr="inf") if each.model == "custom")
+    assert expected > 0.5 and codec.record["validation_sgcs"] == pytest.approx(expected, abs=0.001)
+    if quantiser == "entropy":
+        assert score.bits is None and score.sgcs == pytest.approx(expected, abs=0.001)
+    else:
+        assert score.bits == 2 * (5 + 2 * 48) and expected - 0.1 < score.sgcs < expected

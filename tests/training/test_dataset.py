@@ -40,6 +40,7 @@ KINDS = {
     "measured": lambda: ancinet.dataset(channels(), noisy=ancinet.add_noise(channels(), 5, seed=1)),
     "noisy only": lambda: ancinet.dataset(ancinet.add_noise(channels(), 5, seed=1), noisy_only=True),
     "wide band": lambda: ancinet.dataset(wide_band(), delay_rows=16),
+    "precoders": lambda: ancinet.dataset(wide_band(), rank=2, array=(4, 1, 2)),
 }
 
 
@@ -157,6 +158,16 @@ def test_an_epoch_brings_fresh_noise_and_a_scenario_fresh_channels():
     assert shared_channels(clean_of(at_epoch(endless, 0), 40), clean_of(at_epoch(endless, 1), 40)) == 0
     for steady in of_kind("fixed noise"), ancinet.dataset("indoor", split="validation", **SMALL):
         np.testing.assert_array_equal(noise(steady, 0), noise(steady, 1))
+
+
+def test_each_layer_of_precoders_is_an_item():
+    dataset = of_kind("precoders")
+    noisy, clean = at_epoch(dataset, 0)[7]
+    assert (len(dataset), dataset.shape, clean.shape) == (2 * 27, (13, 8), (2, 13, 8))
+    torch.testing.assert_close(noisy.square().sum(dim=(0, 2)), torch.ones(13))
+    assert not torch.equal(noisy, clean) and not torch.equal(at_epoch(dataset, 1)[7][1], clean)
+    with pytest.raises(AncinetError, match="--cnr is for channels"):
+        ancinet.dataset(ancinet.precoders(wide_band()), rank=1, array=(4, 1, 2), cnr=10)
 
 
 def test_a_seed_changes_the_items():

@@ -13,16 +13,21 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ancinet.codecs.neural import NeuralCodec
+from ancinet.codecs.site import Site
 from ancinet.core.arrays import Shape, chunk_rows
-from ancinet.core.errors import choose, whole_number
-from ancinet.core.options import gather, takes
+from ancinet.core.errors import AncinetError, choose, whole_number
+from ancinet.core.options import gather, given, takes
+from ancinet.csi.precoders import precoding_panel
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources import scenarios
 from ancinet.sources.images import Images
 from ancinet.sources.options import PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
 from ancinet.training.batches import Batch, as_tensor, prepare
 from ancinet.training.data import TrainingData
+from ancinet.training.precoder_data import PrecoderData
 from ancinet.training.recipes import FAST
+from ancinet.training.train import check_noise_options
 
 GROUPS = PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 IS_HELD_OUT = {"training": False, "validation": True}
@@ -34,6 +39,7 @@ class Supply(ABC):
 
     shape: Shape
     count: int  # of the training samples
+    site: Site  # of a codec of this data
 
     def __init__(self, open_pairs: Callable[[], Pairs]) -> None:
         self._open_pairs = open_pairs
@@ -42,13 +48,21 @@ class Supply(ABC):
     def pairs(self) -> Pairs:
         return self._open_pairs()
 
-    @abstractmethod
-    def training(self, rows: np.ndarray, epoch: int) -> Batch:
-        """The training samples `rows`, as they are in `epoch`."""
+    @cached_property
+    def data(self) -> TrainingData:
+        return self._open_data()
 
     @abstractmethod
+    def _open_data(self) -> TrainingData:
+        """What `train` would learn from. Samples that came with a pickle are not drawn or read again."""
+
+    def training(self, rows: np.ndarray, epoch: int) -> Batch:
+        """The training samples `rows`, as they are in `epoch`."""
+        return prepare(self.data.picked(rows, epoch))
+
     def validation(self) -> Batch:
-        """All the held-out samples."""
+        """The held-out samples."""
+        return prepare(self.data.validation(min(FAST.validation_samples, 8 * chunk_rows(self.shape))))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("pairs", "data")}
@@ -65,22 +79,37 @@ class ChannelSupply(Supply):
         self._window = images.window
         self._loaded: np.ndarray | None = None
 
-    @cached_property
-    def data(self) -> TrainingData:
+    def _open_data(self) -> TrainingData:
         images = Images(self.pairs, self._window)
         if self._loaded is not None:
-            images.loaded = self._loaded  # it came with the pickle, and a slow scenario is not drawn again
+            images.loaded = self._loaded
         return TrainingData(images, FAST)
 
     def training(self, rows: np.ndarray, epoch: int) -> Batch:
-        batch = prepare(self.data.picked(rows, epoch))
+        batch = super().training(rows, epoch)
         images = self.data.images
         if images.is_loaded and not images.is_endless:
             self._loaded = images.loaded
         return batch
 
-    def validation(self) -> Batch:
-        return prepare(self.data.validation(min(FAST.validation_samples, 8 * chunk_rows(self.shape))))
+
+class PrecoderSupply(Supply):
+    """Each layer's precoders, oriented as a codec will orient them. They are found once, and kept in memory."""
+
+    def __init__(self, open_pairs: Callable[[], Pairs]) -> None:
+        super().__init__(open_pairs)
+        assert self.pairs.task is not None
+        link = self.pairs.task.link(self.pairs.link)
+        self.link = replace(link, panel=precoding_panel(link.panel))
+        self.site = Site(self.link)
+        self.shape = link.shape
+        self._layers: np.ndarray | None = None
+        self.count = self.data.count
+
+    def _open_data(self) -> TrainingData:
+        data = PrecoderData(self.pairs, self.link, self.pairs.users, FAST, self._layers)
+        self._layers = data.layers
+        return data
 
 
 class PlaneDataset(Dataset[tuple[Tensor, Tensor]]):
@@ -126,15 +155,22 @@ def open_supply(data: Any, options: dict[str, Any]) -> Supply:
     """`options` are those of `GROUPS`."""
     pair_options = gather(PairOptions, options)
     reading, settings = scenarios.split_options(data, options)
-    open_pairs = partial(Pairs, data, reading=reading, settings=settings)
+    wanted = given(gather(PrecoderOptions, options))
+    task = PrecoderTask(**wanted) if wanted else None
+    if task and "delay_rows" in given(reading):
+        raise AncinetError("--delay-rows does not apply to precoders")
+    open_pairs = partial(Pairs, data, reading=reading, precoders=task is not None, task=task, settings=settings)
     if scenarios.is_scenario(data) and pair_options.samples is None and not _draws_singly(open_pairs(pair_options)):
         pair_options = replace(pair_options, samples=SLOW_SCENARIO_USERS)
-    return ChannelSupply(partial(open_pairs, pair_options))
+    kind = PrecoderSupply if task else ChannelSupply
+    supply = kind(partial(open_pairs, pair_options))
+    check_noise_options(given(pair_options), supply.pairs)
+    return supply
 
 
 def _draws_singly(pairs: Pairs) -> bool:
-    """Whether the scenario can draw one sample without others: a moving user's come together, as do Sionna's."""
-    return pairs.source.name in scenarios.LINEAR_SCENARIOS and pairs.samples_a_user == 1
+    """Whether each item can be drawn when it is asked for. A moving user's samples come together, as do Sionna's."""
+    return pairs.task is None and pairs.source.name in scenarios.LINEAR_SCENARIOS and pairs.samples_a_user == 1
 
 
 @takes(*GROUPS)
@@ -143,9 +179,10 @@ def dataset(data: Any, *, split: str = "training", **options: Any) -> PlaneDatas
 
     An item is (noisy, clean), one antenna's float32 planes [2, delay, angle]: real, then imaginary. They are cut and
     scaled as a codec does it, so the noisy ones lie within (−1, 1). With a `rank` or `subbands`, an item is one layer's
-    precoders [2, subband, port]. The dataset's `shape` gives the last two sizes.
+    precoders [2, subband, port], oriented as a codec does it. The dataset's `shape` gives the last two sizes.
 
-    An item depends on the options, its index and the epoch alone. `set_epoch` brings fresh noise.
+    An item depends on the options, its index and the epoch alone. `set_epoch` brings fresh noise or, for precoders,
+    fresh symmetries of the array.
 
     split: training, or validation for the users that `train` holds out, whose noise is the same in every epoch.
     """
