@@ -20,6 +20,7 @@ class RunState:
     samples: int = 0  # this and the rest are of the current stage
     seconds: float = 0.0
     best_loss: float | None = None
+    best_nmse_db: float | None = None  # of the weights with that loss
     history: list[dict[str, Any]] = field(default_factory=list)
     diverged: bool = False
     start: str | None = None  # one of those in `starting`

@@ -211,6 +211,7 @@ class Trainer:
         self._last_loss = loss
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss
+            state.best_nmse_db = _nmse_db(errors, energies)
             self._best = {name: tensor.clone() for name, tensor in stage.module.state_dict().items()}
         state.history.append(
             {

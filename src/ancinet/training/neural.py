@@ -29,7 +29,7 @@ from ancinet.core.options import flag
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.networks import starts
-from ancinet.networks.autoencoder import Tuning
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.pairs import Pairs
 from ancinet.training import ranks, rate_search, starting
@@ -176,7 +176,7 @@ class NeuralTraining:
             return self._finish(state)
 
     def _start_kind(self) -> str:
-        if "init" in self.models:
+        if not self.untrained:
             return starting.CONTINUED
         return starting.start_kind(self.network, self.options.start if self.data.recipe.tuned else starting.RANDOM)
 
@@ -209,6 +209,8 @@ class NeuralTraining:
         network = build_network(self.name, self.data.shape, self.size, self.options.network, self.settings)
         check_samples_apart(network, self.data.shape)
         self.untrained = {part for part in ("denoiser", "encoder", "decoder") if getattr(network, part) is not None}
+        if self.name == CUSTOM and self._already_works(network):
+            self.untrained = set()
         self.decoder_name = self.name
         self.decoder_settings = self.settings
         if "init" in self.models:
@@ -230,6 +232,10 @@ class NeuralTraining:
         if self.options.denoiser_only and network.denoiser is None:
             raise AncinetError(f"--denoiser-only needs a codec with a denoiser, and {self.name} has none")
         return network
+
+    def _already_works(self, network: Autoencoder) -> bool:
+        batch = prepare(self.data.pairs(0, 16))
+        return starting.already_works(network, as_tensor(batch.inputs), as_tensor(batch.targets))
 
     def _check_size(self, role: str) -> None:
         size = self.models[role].codeword_size
@@ -336,7 +342,8 @@ class NeuralTraining:
         if "denoiser" in self.models:
             codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
-        codec.record = {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
+        kept_db = min(last) if state.best_nmse_db is None else state.best_nmse_db  # version 1 checkpoints lack it
+        codec.record = {"validation_nmse_db": kept_db, "diverged": state.diverged, "history": state.history}
         codec.record |= self._footing(state) | {"learned_nothing": self._learned_nothing(last)}
         return codec
 

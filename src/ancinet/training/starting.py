@@ -32,6 +32,12 @@ def start_kind(network: Autoencoder, wanted: str | None) -> str:
 
 
 @torch.no_grad()
+def already_works(network: Autoencoder, noisy: Tensor, targets: Tensor) -> bool:
+    """Whether its class has loaded trained weights, which a start would spoil."""
+    return bool(nmse_loss(network.eval()(noisy), targets) < WORKING_NMSE)
+
+
+@torch.no_grad()
 def start_denoiser(network: Any, kind: str, noisy: Tensor) -> None:
     """`noisy` are planes [sample, 2, delay, angle]."""
     if kind == OWN:
@@ -55,9 +61,6 @@ def start_codec(network: Any, kind: str, inputs: Tensor, targets: Tensor, lender
         with blame("the network's start_codec failed"):
             network.start_codec(inputs, targets, lender is not None)
         return kind
-    as_built = network.eval().decoder(network.encoder(inputs))
-    if nmse_loss(as_built, targets[: len(inputs)]) < WORKING_NMSE:
-        return CONTINUED  # its class has loaded weights, which a start would spoil
 
     def start(fits: bool) -> None:
         network.encoder = outside.started_encoder(network.encoder, inputs, targets, fits)
@@ -66,7 +69,7 @@ def start_codec(network: Any, kind: str, inputs: Tensor, targets: Tensor, lender
         elif fits:
             fitted_start.imitate(network.encoder, lender, targets[: outside.MOST_SAMPLES // 2])
 
-    return _start_generally(network, start, kind)
+    return _start_generally(network.eval(), start, kind)
 
 
 def _start_generally(network: Autoencoder, start: Callable[[bool], None], kind: str) -> str:
