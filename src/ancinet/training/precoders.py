@@ -183,8 +183,8 @@ class TwoBitTraining(PrecoderTraining):
         network.rounding = TwoBitRounding(self.size)
         return network
 
-    def _initialise(self, stage: str) -> None:
-        super()._initialise(stage)
+    def _initialise(self, stage: str, state: RunState) -> None:
+        super()._initialise(stage, state)
         # A decoder that was trained already keeps the levels that it knows.
         lender = self.models.get("decoder") or self.models.get("init") or self.models.get("teacher")
         quantiser: Any = lender and lender.quantiser
