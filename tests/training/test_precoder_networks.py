@@ -121,17 +121,19 @@ def test_the_scalar_quantiser_is_3gpps_and_is_what_training_sees():
     np.testing.assert_allclose(rounding(torch.from_numpy(codewords)), rounded, atol=1e-5)
 
 
-def test_a_run_resumes_to_the_same_model(two_bit, tmp_path):
+def test_a_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     def interrupt(progress):
         assert 0 < progress.validation_sgcs < 1
         if progress.done > 0.5:
             signal.raise_signal(signal.SIGINT)
 
-    options = SMALL | {"bits": 31, "epochs": 6, "output": tmp_path / "m"}
+    # Validation by the clock would let the two runs keep different weights.
+    monkeypatch.setattr(loop.Trainer, "_validation_seconds", property(lambda _: 1e9, lambda *_: None))
+    options = SMALL | {"bits": 31, "epochs": 2}
     with pytest.raises(KeyboardInterrupt):
-        ancinet.train(precoders(400, 1), on_progress=interrupt, **options)
-    ancinet.train(precoders(400, 1), resume=True, **options)
-    assert ancinet.load(tmp_path / "m").decoder_digest == two_bit.decoder_digest
+        ancinet.train(precoders(400, 1), on_progress=interrupt, output=tmp_path / "m", **options)
+    ancinet.train(precoders(400, 1), resume=True, output=tmp_path / "m", **options)
+    assert ancinet.load(tmp_path / "m").decoder_digest == ancinet.train(precoders(400, 1), **options).decoder_digest
 
 
 def test_the_device_step_learns_too(monkeypatch):
@@ -147,7 +149,8 @@ def test_another_encoder_learns_for_a_frozen_decoder(two_bit):
 
 
 def test_the_commands_take_a_network_of_the_users_own(run):
-    ancinet.save_channels("w.npz", precoders(100, 1, rank=2))
+    np.save("h.npy", channels(100, 1).values[:, 0])
+    run(f"convert h.npy --axes sample,rx,subcarrier,antenna --array {PANEL} --rank 2 --subbands {SUBBANDS} -o w.npz")
     network = f"--network {__name__}:Mine"
     assert "validation SGCS" in run(f"train w.npz {network} --rank 2 --bits 90 --epochs 1 -o m.safetensors")
     assert "validation SGCS" in run("inspect m.safetensors")
