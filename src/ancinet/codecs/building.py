@@ -99,7 +99,7 @@ def load_weights(network: Autoencoder, weights: Mapping[str, Tensor]) -> None:
         if was_foreign and not isinstance(part, Foreign):
             part = Foreign(part)
         setattr(network, name, Rescaled(part, len(weights[f"{name}.offset"])) if is_rescaled else part)
-    with blame("its weights do not fit the network's layers"):
+    with blame("the stored weights do not fit the network's layers"):
         network.load_state_dict(weights)
 
 
