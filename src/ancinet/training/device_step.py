@@ -43,7 +43,8 @@ class DeviceStepper:
         self.batch = ranks.own_share(recipe.batch)
         self.precision = training_precision(device)
         self.parameters = [parameter for parameter in stage.module.parameters() if parameter.requires_grad]
-        self.optimisers = Optimisers(stage.module, recipe, stage_rates(stage, recipe, output_scale), self.precision)
+        rates = stage_rates(stage, recipe, output_scale)
+        self.optimisers = Optimisers(stage.module, recipe, rates, self.precision, stage.carriers)
         self.module = for_training(stage.module, self.precision, recipe.tuned, can_compile(device))
         self.front = None if stage.front is None else self._frozen(stage.front)
         self.teacher = None if stage.teacher is None else self._frozen(stage.teacher)

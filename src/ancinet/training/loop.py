@@ -103,8 +103,8 @@ class Trainer:
         """Train, and leave the stage's module at its best. `later_stages` is their length over this one's."""
         self._end_stage(stage, self._train(stage, budget, later_stages))
 
-    def trial(self, stage: Stage, budget: Budget, later_stages: float) -> float:
-        """Train without checkpoints, and return the last validation loss. The history keeps only the start."""
+    def trial(self, stage: Stage, budget: Budget, later_stages: float) -> tuple[float, float]:
+        """Train with no checkpoint and no history but the start. Return the validation loss before and after."""
         state = self.state
         has_start = any(entry["stage"] == stage.name for entry in state.history)
         kept = len(state.history) + (0 if has_start else 1)
@@ -114,13 +114,14 @@ class Trainer:
         self.context = context
         del state.history[kept:]
         self._rewind()
-        return self._last_loss if finished else math.inf
+        return self._losses[0], self._losses[-1] if finished else math.inf
 
     def _train(self, stage: Stage, budget: Budget, later_stages: float) -> bool:
         validation = FrozenParts(stage, self.data.shape, self.device)(prepare(self.validation))
         output_scale = float(as_tensor(validation.targets).std())
         self._best = under("best", self.resumed)
         self._recent: list[Any] = []
+        self._losses: list[float] = []
         with self.backend.start(stage, output_scale) as work, _deferred_signals() as signals:
             work.stepper.optimisers.restore(under("optimiser", self.resumed))
             self.resumed = {}  # it belongs to this stage alone
@@ -208,7 +209,7 @@ class Trainer:
         judged, (errors, energies) = stage.judge(outputs, as_tensor(batch.targets), self.data.recipe)
         loss = float(judged.detach().nan_to_num(1e30))
         loss, self._validation_seconds = ranks.agree(loss, time.monotonic() - began)
-        self._last_loss = loss
+        self._losses.append(loss)
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss
             state.best_nmse_db = _nmse_db(errors, energies)

@@ -304,6 +304,16 @@ class NeuralTraining:
         return next((name for name in self._stage_names() if name != "denoiser"), "codec")
 
     def _stage(self, name: str) -> Stage:
+        stage = self._plain_stage(name)
+        planes = 2, *self.data.shape
+        input_shapes = {"denoiser": planes, "encoder": planes, "decoder": (self.size,)}
+        for part_name, input_shape in input_shapes.items():
+            part = getattr(self.network, part_name)
+            if part in stage.module.modules():
+                stage.carriers.update(starting.carriers(part, input_shape))
+        return stage
+
+    def _plain_stage(self, name: str) -> Stage:
         network = self.network
         of_denoiser = starting.output_parameters(network, network.denoiser, (2, *self.data.shape))
         of_decoder = starting.output_parameters(network, network.decoder, (self.size,))

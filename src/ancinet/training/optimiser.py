@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ancinet.core.errors import blame
 from ancinet.training.recipes import Recipe
 
+CARRIER = "carrier"  # in the keys of a checkpoint
 MOMENTUM = 0.95
 DAMPING = 4e-6  # of the trace: directions weaker than this are not amplified in full
 LARGEST_MATRIX_SIDE = 512  # a larger dense layer, such as the bottleneck, takes Adam
@@ -104,6 +105,9 @@ def _is_tall(stack: Tensor) -> bool:
 class Optimisers:
     """Those of a module's trainable parameters. The ones in `scaled` take Adam, at that multiple of its rate.
 
+    A weight in `carriers` has a strong constant among its inputs, in that direction. Its response to the constant is
+    held, since each of Adam's steps would change it by more than the signal.
+
     With `device_precision` a step reads nothing back: Muon iterates in that precision, and the rates are tensors
     beside the parameters, which a captured step reads anew at each replay.
     """
@@ -114,8 +118,10 @@ class Optimisers:
         recipe: Recipe,
         scaled: dict[Tensor, float],
         device_precision: torch.dtype | None = None,
+        carriers: dict[Tensor, Tensor] | None = None,
     ) -> None:
         self.recipe = recipe
+        self.carriers = {weight: direction.clone() for weight, direction in (carriers or {}).items()}
         parameters: list[Tensor] = [parameter for parameter in module.parameters() if parameter.requires_grad]
         if recipe.optimiser:
             self.optimisers = _users_optimisers(parameters, scaled, recipe.optimiser)
@@ -139,12 +145,19 @@ class Optimisers:
                 group["lr"] = rate * factor
 
     def step(self) -> None:
+        held = {}
+        for weight, direction in self.carriers.items():
+            held[weight] = weight.detach() @ direction
+            if weight.grad is not None:
+                weight.grad.addr_(weight.grad @ direction, direction, alpha=-1)
         for optimiser in self.optimisers:
             optimiser.step()
+        for weight, direction in self.carriers.items():
+            weight.detach().addr_(held[weight] - weight.detach() @ direction, direction)
 
     def state(self) -> dict[str, Tensor]:
         """What the optimisers remember, under keys such as "0.3.exp_avg": the optimiser, the parameter and a name."""
-        tensors = {}
+        tensors = {f"{CARRIER}.{index}.direction": each for index, each in enumerate(self.carriers.values())}
         for index, optimiser in enumerate(self.optimisers):
             for parameter, held in optimiser.state_dict()["state"].items():
                 for name, value in held.items():
@@ -157,8 +170,10 @@ class Optimisers:
         saved = [optimiser.state_dict() for optimiser in self.optimisers]
         for key, tensor in tensors.items():
             index, parameter, name = key.split(".")
-            held = saved[int(index)]["state"].setdefault(int(parameter), {})
-            held[name] = tensor
+            if index == CARRIER:
+                list(self.carriers.values())[int(parameter)].copy_(tensor)
+            else:
+                saved[int(index)]["state"].setdefault(int(parameter), {})[name] = tensor
         for optimiser, state in zip(self.optimisers, saved, strict=True):
             optimiser.load_state_dict(state)
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 from ancinet.training.loop import Budget, Trainer
 from ancinet.training.step import Stage
@@ -9,6 +10,7 @@ from ancinet.training.step import Stage
 TRIALS = 4
 TRIAL_SHARE = 0.03  # of the stage
 SEARCH_SHARE = TRIALS * TRIAL_SHARE
+TRIAL_WARM_UP = 0.3  # of a trial, which has too few steps for the usual share
 STEP = 3.0  # between neighbouring rates
 
 # A shorter trial tells nothing.
@@ -33,10 +35,11 @@ def search_rate(trainer: Trainer, stage: Stage, budget: Budget, later_stages: fl
     losses: dict[float, float] = {}
     for trial in range(TRIALS):
         rate = next_rate(losses) if losses else recipe.adam_rate
-        trainer.data.recipe = recipe.at_rate(rate)
+        trainer.data.recipe = replace(recipe.at_rate(rate), warm_up=TRIAL_WARM_UP)
         stage.module.load_state_dict(start)
         trials_left = (1 + later_stages) / TRIAL_SHARE - trial - 1
-        loss = trainer.trial(stage, budget.share(TRIAL_SHARE), trials_left)
+        before, after = trainer.trial(stage, budget.share(TRIAL_SHARE), trials_left)
+        loss = after if after < before else math.inf  # however little harm it did, that rate is too high
         if loss < min(losses.values(), default=math.inf):
             best_weights = copy.deepcopy(stage.module.state_dict())
         losses[rate] = loss

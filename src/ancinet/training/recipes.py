@@ -6,9 +6,7 @@ from typing import Any
 
 from ancinet.core.errors import choose
 
-# Shares of a stage.
-WARM_UP = 0.03
-DECAY = 0.8
+DECAY = 0.8  # the share of a stage over which the rates fall
 
 MIN_BATCH = 4  # samples, of one process or thread
 GPU_BATCH = 256
@@ -29,6 +27,7 @@ class Recipe:
     epochs: float | None = None  # the default budget of a stage
     samples: int | None = None  # how many of a scenario's channels make a fixed training set; None draws fresh ones
     validation_samples: int = 1000
+    warm_up: float = 0.03  # the share of a stage over which they rise
     matrix_rate: float | None = None  # Muon's, for small dense layers such as attention's; None gives them to Adam
     optimiser: Callable[..., Any] | None = None  # the user's, made from a list of parameters; it sets its own rate
 
@@ -52,7 +51,7 @@ class Recipe:
         """What multiplies the rates as `progress` goes from 0 to 1: a short warm-up, then linear decay to zero."""
         if not self.tuned:
             return 1.0
-        rising = (progress + 1e-3) / WARM_UP
+        rising = (progress + 1e-3) / self.warm_up
         falling = (1 - progress) / DECAY
         return max(min(rising, 1.0, falling), 0.0)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ancinet.core.errors import blame
 from ancinet.networks import fitted_start, outside
-from ancinet.networks.anatomy import dissect
+from ancinet.networks.anatomy import PROBES, dissect, inputs_of
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.layers import Rescaled
 from ancinet.training.losses import nmse_loss
@@ -19,6 +19,7 @@ OWN = "own"  # what the network's class provides
 FITTED = "fitted"  # the general start of a network that provides none
 RANDOM = "random"  # the weights that it was built with
 CONTINUED = "continued"  # weights that were trained before
+STRONG_CONSTANT = 0.5  # a layer norm's outputs have a mean square of 1
 WORKING_NMSE = 0.8  # no network with random weights does as well
 
 log = logging.getLogger("ancinet")
@@ -93,6 +94,24 @@ def output_parameters(network: Autoencoder, part: nn.Module | None, input_shape:
     """Those of the denoiser or the decoder, `part`, which its start has brought down to the scale of the output."""
     if not isinstance(part, Rescaled):
         return network.output_parameters(part)
-    generator = torch.Generator().manual_seed(0)
-    probes = torch.randn(4, *input_shape, generator=generator).to(part.input_gain) / part.input_gain
-    return dissect(part.eval(), probes).output_parameters
+    return dissect(part.eval(), _probes(part, input_shape)).output_parameters
+
+
+@torch.no_grad()
+def carriers(part: nn.Module | None, input_shape: tuple[int, ...]) -> dict[Tensor, Tensor]:
+    """The dense weights in the trunk of `part` whose inputs ride on a strong constant, each with its direction."""
+    if not isinstance(part, Rescaled):
+        return {}
+    probes = _probes(part, input_shape)
+    found: dict[Tensor, Tensor] = {}
+    for layer in dissect(part.eval(), probes).trunk:
+        if isinstance(layer, nn.Linear):
+            constant = inputs_of(layer, part, torch.zeros_like(probes)).flatten(0, -2).mean(dim=0)
+            if constant.square().mean().sqrt() > STRONG_CONSTANT:
+                found[layer.weight] = constant / constant.norm()
+    return found
+
+
+def _probes(part: Rescaled, input_shape: tuple[int, ...]) -> Tensor:
+    noise = torch.randn(PROBES, *input_shape, generator=torch.Generator().manual_seed(0))
+    return noise.to(part.input_gain) / part.input_gain

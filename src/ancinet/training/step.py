@@ -71,6 +71,7 @@ class Stage:
     front: nn.Module | None = None  # frozen layers before the module
     teacher: nn.Module | None = None  # gives the targets instead, from the same inputs
     output_parameters: list[Tensor] = field(default_factory=list)
+    carriers: dict[Tensor, Tensor] = field(default_factory=dict)  # as `Optimisers` takes them
     measure: Callable[[Tensor, Tensor], SampleErrors] = errors_and_energies  # their ratio is a sample's score
     loss: Callable[[Tensor, Tensor], Tensor] | None = None  # the user's, in place of the recipe's
 
@@ -105,7 +106,8 @@ class Stepper:
         self.device = device
         self.batch = ranks.own_share(recipe.batch)
         self.parameters = [parameter for parameter in stage.module.parameters() if parameter.requires_grad]
-        self.optimisers = Optimisers(stage.module, recipe, stage_rates(stage, recipe, output_scale))
+        rates = stage_rates(stage, recipe, output_scale)
+        self.optimisers = Optimisers(stage.module, recipe, rates, carriers=stage.carriers)
         self.is_sharded = recipe.tuned
         shards = 1
         if self.is_sharded:
