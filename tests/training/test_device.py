@@ -150,7 +150,10 @@ def test_a_set_too_large_for_the_pool_passes_through_it(oblong, monkeypatch):
     assert len(seen) >= data.count - 2  # two samples may round alike
 
 
-@pytest.mark.parametrize("name", ["ancinet", "ancinet-lite", "ancinet-plain-blocks", "csinet", "csinet-plus", "crnet"])
+@pytest.mark.parametrize(
+    "name",
+    ["ancinet", "ancinet-lite", "ancinet-plain-blocks", "csinet", "csinet-plus", "crnet", "clnet", "stnet", "transnet"],
+)
 @pytest.mark.parametrize("fixed_statistics", [True, False])
 def test_the_layers_give_the_plain_networks_outputs_and_gradients(name, fixed_statistics):
     torch.manual_seed(0)

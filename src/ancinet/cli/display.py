@@ -5,12 +5,13 @@ import io
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ancinet.codecs.site import Suitability
+    from ancinet.evaluation.scores import Score
     from ancinet.evaluation.tables import Table
 
 LOG_SECONDS = 10
@@ -56,6 +57,13 @@ def print_table(table: "Table", text_columns: int = 1) -> None:
     console.print(shown)
 
 
+def print_scores(scores: "Sequence[Score]") -> None:
+    """Print what `evaluate` returned, as the table of `ancinet evaluate`."""
+    from ancinet.evaluation.tables import readable_table
+
+    print_table(readable_table(scores))
+
+
 @contextmanager
 def progress_bar(what: str) -> Iterator[Callable[..., None]]:
     """Yield `update(done, text)`: a bar on a terminal, and an occasional line in a log."""
@@ -82,6 +90,8 @@ def progress_bar(what: str) -> Iterator[Callable[..., None]]:
 def training_line(progress: Any, is_noisy_only: bool) -> str:
     minutes, seconds = divmod(round(progress.seconds_left), 60)
     score = f"validation {'loss' if is_noisy_only else 'NMSE'} {progress.validation_nmse_db:.2f} dB"
+    if hasattr(progress, "validation_sgcs"):
+        score = f"validation SGCS {progress.validation_sgcs:.3f}"
     return f"of the {progress.stage} stage, {score}, {minutes}:{seconds:02} left"
 
 

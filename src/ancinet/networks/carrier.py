@@ -16,8 +16,7 @@ from ancinet.networks.layers import Decoder, Encoder
 STRENGTH = 6.0  # the carrier's length, over that of a sample's longest token
 LEAST_SHARE = 0.03  # of the strongest entry's output gain
 RIDGE = 1e-4  # of an entry's mean power
-POWER = 0.5
-TRIAL_SAMPLES = 16
+TRIAL_SAMPLES = 16  # on which the scale of codewords is chosen for a trained decoder
 
 
 class Carrier:
@@ -33,7 +32,7 @@ class Carrier:
         self.offsets = torch.zeros(width)
         self.offsets[self.places] = STRENGTH * gain * longest * torch.tensor([1.0, -1.0]) / 2**0.5
         # Faint entries get a small gain at the output, which leaves them free for the decoder to work in.
-        self.shares = (amplitudes / amplitudes.max()).pow(POWER).clamp(min=LEAST_SHARE)
+        self.shares = (amplitudes / amplitudes.max()).sqrt().clamp(min=LEAST_SHARE)
 
     def pass_through(self, norm: nn.LayerNorm, gains: Tensor | float = 1.0) -> None:
         """Make `norm` return `gains` times the tokens that ride on the carrier, less their means."""

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.networks import starts
+from ancinet.networks.autoencoder import DOUBLE_RATES, Autoencoder
 from ancinet.networks.crnet import Branches
-from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import SLOPE, Decoder, Encoder, Unit
 
 WIDTH = 32  # channels of the branch that mixes the real and imaginary parts
 SQUEEZED = 2  # numbers inside its gate
+KEPT_RANDOM = 0.1  # of a fitted kernel's random taps, so that gradients reach every channel
 RIDGE = 1e-3  # of a channel's mean power
 
 _unit = partial(Unit, bias=False)
@@ -50,14 +51,14 @@ class Block(nn.Module):
             _calibrate_about_zero(branch, planes)
         joined = torch.cat([branches.first(planes), branches.second(planes)], dim=1)
         missing = nn.functional.leaky_relu(wanted, 1 / SLOPE) - planes
-        features = starts._pixels(joined)
+        features = starts.as_pixels(joined)
         gram = features.T @ features
         ridge = RIDGE * gram.diag().mean() * torch.eye(len(gram))
-        taps = torch.linalg.solve(gram + ridge, features.T @ starts._pixels(missing)).T.float()
+        taps = torch.linalg.solve(gram + ridge, features.T @ starts.as_pixels(missing)).T.float()
         # The taps keep their usual size, which suits the learning rate, and the norm gives the scale.
         merge = branches.merge
         scale = planes.std()
-        merge.conv.weight.mul_(0.1).add_(taps[:, :, None, None] / scale)
+        merge.conv.weight.mul_(KEPT_RANDOM).add_(taps[:, :, None, None] / scale)
         merge.norm.reset_running_stats()
         merge.norm.weight.fill_(scale)
 
@@ -121,7 +122,7 @@ class Features(nn.Module):
 class CLNet(Autoencoder):
     """CLNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
-    tuning = Tuning(adam_rate=2e-3, dense_rate=2e-3, muon_rate=0.04)
+    tuning = DOUBLE_RATES
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         refine = nn.Sequential(_unit(5, 2, 2), Block(3), Block(3), nn.Hardtanh())

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.networks import starts
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.carrier import Carrier, padded_to, silence
 from ancinet.networks.clnet import Block
-from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import Decoder, Encoder, Unit, convolution
 
 WINDOW = 8  # entries a side
@@ -135,7 +135,7 @@ class UpAndDown(nn.Module):
         self.down = nn.Conv2d(2, 2, 4, stride=2, padding=1)
 
     def start(self, carrier: Carrier) -> None:
-        """Take the carrier off, repeat each entry four times, and take the mean of the four."""
+        """Take the carrier off, spread each entry over four, and gather them again."""
         carrier.pass_through(self.norm)
         for layer in self.up, self.down:
             silence(layer)
@@ -184,7 +184,7 @@ class Refine(nn.Module):
         super().__init__()
         delays = padded[0]
         self.shape = shape
-        self.side = nn.Sequential(Unit(5, 2, 2, bias=False), Block(9))
+        self.side: Any = nn.Sequential(Unit(5, 2, 2, bias=False), Block(9))
         self.stem = convolution(5, 2, 2)
         self.transformer = Transformer(delays)
         self.up_and_down = UpAndDown(delays)
@@ -193,17 +193,14 @@ class Refine(nn.Module):
     def start(self, carrier: Carrier, planes: Tensor) -> None:
         """Pass `planes`, and others like them, through both transformers. The side branch is quiet."""
         starts.pass_through(self.side)
-        for parameter in self.side_parameters():
-            parameter *= SIDE_GAIN
+        for unit in self.side[0], *self.side[1].branch_ends():
+            unit.norm.weight *= SIDE_GAIN
         starts.calibrate(self.side, planes)
         silence(self.stem)
         self.stem.weight[:, :, 2, 2] = torch.eye(2)
         self.transformer.start(carrier)
         self.up_and_down.start(carrier)
         carrier.end_decoder(self.norm)
-
-    def side_parameters(self) -> list[Tensor]:
-        return starts.output_parameters(nn.Sequential(*self.side, nn.Identity()))
 
     def forward(self, planes: Tensor) -> Tensor:
         side = self.side(planes)
@@ -216,7 +213,7 @@ class Refine(nn.Module):
 class STNet(Autoencoder):
     """STNet for channels of `shape` (delay, angle) and codewords of `size` numbers."""
 
-    tuning = Tuning(adam_rate=2e-3, dense_rate=2e-3, muon_rate=0.04, matrix_rate=0.02, batch=32)
+    tuning = Tuning(adam_rate=2e-3, dense_rate=2e-3, muon_rate=0.04, matrix_rate=0.02)
 
     def __init__(self, shape: tuple[int, int], size: int) -> None:
         delays, angles = shape
@@ -224,6 +221,7 @@ class STNet(Autoencoder):
         super().__init__(Encoder(Features(padded), padded, size), Decoder(Refine(padded, shape), padded, size))
 
     def start_codec(self, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+        """Every residual branch starts silent, and a carrier makes the layer norms linear."""
         encoder: Any = self.encoder
         decoder: Any = self.decoder
         targets = padded_to(encoder.shape, targets)
@@ -235,6 +233,7 @@ class STNet(Autoencoder):
             decoder.refine.start(carrier, planes)
 
     def output_parameters(self, part: nn.Module | None) -> list[Tensor]:
+        """All else works on planes that are `GAIN` times as large."""
         refine = getattr(part, "refine", None)
         if not isinstance(refine, Refine):
             return super().output_parameters(part)

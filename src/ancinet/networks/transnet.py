@@ -21,8 +21,8 @@ PASSES = 2  # through each half's one layer
 
 # At the start, over PyTorch's default weights. Tokens are then as small as the planes.
 SCORE_GAIN = 4.0  # of queries and keys
-HIDDEN_GAIN = 0.5
-BIAS_GAIN = 0.3
+HIDDEN_GAIN = 0.5  # of the hidden units' weights
+BIAS_GAIN = 0.15  # of their biases
 
 
 def to_tokens(planes: Tensor) -> Tensor:
@@ -79,8 +79,9 @@ class FeedForward(nn.Module):
 
     def start(self, carrier: Carrier) -> None:
         """Pass the tokens through."""
-        for parameter in self.hidden.parameters():
-            parameter *= HIDDEN_GAIN if parameter.ndim == 2 else HIDDEN_GAIN * BIAS_GAIN
+        for layer in self.hidden:
+            layer.get_parameter("weight").mul_(HIDDEN_GAIN)
+            layer.get_parameter("bias").mul_(BIAS_GAIN)
         silence(self.outputs)
         self.bias.copy_(carrier.offsets)
         carrier.pass_through(self.norm)
@@ -158,6 +159,7 @@ class TransNet(Autoencoder):
         super().__init__(Encoder(EncoderLayer(width), shape, size), Decoder(DecoderLayer(width), shape, size))
 
     def start_codec(self, inputs: Tensor, targets: Tensor, keep_decoder: bool) -> None:
+        """Every residual branch starts silent, and a carrier makes the layer norms linear."""
         encoder: Any = self.encoder
         decoder: Any = self.decoder
         carrier = Carrier(targets, width=2 * encoder.shape[0], gain=1.0)

@@ -50,9 +50,7 @@ class ScenarioOptions:
 class PrecoderOptions:
     """Which precoders a codec of precoders learns from."""
 
-    rank: Annotated[int | None, "Learn from this many layers, 1 to 4 (precoder codecs). [default: 1, or a file's]"] = (
-        None
-    )
+    rank: Annotated[int | None, "Learn precoders, of this many layers: 1 to 4. [default: 1, or a file's]"] = None
     subbands: Annotated[int | None, "Of the precoders that are made of channels. [default: 13]"] = None
 
 
@@ -68,3 +66,8 @@ class PairOptions:
     fixed_noise: Annotated[bool, "Draw each sample's noise once; no augmentation."] = False
     noisy: Annotated[Any, "Measured estimates that pair with the clean channels."] = None
     noisy_only: Annotated[bool, "The data is noisy, and has no clean version."] = False
+
+    @property
+    def has_white_noise(self) -> bool:
+        """Whether the inputs are known to have it."""
+        return self.noise == "gaussian" and self.noisy is None

@@ -20,8 +20,11 @@ class RunState:
     samples: int = 0  # this and the rest are of the current stage
     seconds: float = 0.0
     best_loss: float | None = None
+    best_nmse_db: float | None = None  # of the weights with that loss
     history: list[dict[str, Any]] = field(default_factory=list)
     diverged: bool = False
+    start: str | None = None  # one of those in `starting`
+    rate: float | None = None  # Adam's, where it was searched for
 
 
 def save_checkpoint(path: Path, run: Run, state: RunState, tensors: dict[str, Tensor]) -> None:

@@ -1,12 +1,13 @@
 """Run a stage to the end of its budget: steps, validation, checkpoints and interruptions."""
 
 import logging
+import math
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -45,6 +46,9 @@ class Budget:
         if self.seconds:
             return state.seconds / self.seconds
         return state.samples / (self.samples or 1)
+
+    def share(self, share: float) -> "Budget":
+        return Budget(self.seconds and self.seconds * share, self.samples and max(1, round(self.samples * share)))
 
 
 @dataclass(frozen=True)
@@ -97,17 +101,33 @@ class Trainer:
 
     def run(self, stage: Stage, budget: Budget, later_stages: float) -> None:
         """Train, and leave the stage's module at its best. `later_stages` is their length over this one's."""
+        self._end_stage(stage, self._train(stage, budget, later_stages))
+
+    def trial(self, stage: Stage, budget: Budget, later_stages: float) -> tuple[float, float]:
+        """Train with no checkpoint and no history but the start. Return the validation loss before and after."""
+        state = self.state
+        has_start = any(entry["stage"] == stage.name for entry in state.history)
+        kept = len(state.history) + (0 if has_start else 1)
+        context = self.context
+        self.context = replace(context, checkpoint=None)
+        finished = self._train(stage, budget, later_stages)
+        self.context = context
+        del state.history[kept:]
+        self._rewind()
+        return self._losses[0], self._losses[-1] if finished else math.inf
+
+    def _train(self, stage: Stage, budget: Budget, later_stages: float) -> bool:
         validation = FrozenParts(stage, self.data.shape, self.device)(prepare(self.validation))
         output_scale = float(as_tensor(validation.targets).std())
         self._best = under("best", self.resumed)
         self._recent: list[Any] = []
+        self._losses: list[float] = []
         with self.backend.start(stage, output_scale) as work, _deferred_signals() as signals:
             work.stepper.optimisers.restore(under("optimiser", self.resumed))
             self.resumed = {}  # it belongs to this stage alone
             if self.state.best_loss is None:
                 self._validate(stage, validation)
-            finished = self._steps(work, budget, validation, later_stages, signals)
-        self._end_stage(stage, finished)
+            return self._steps(work, budget, validation, later_stages, signals)
 
     def _end_stage(self, stage: Stage, finished: bool) -> None:
         state = self.state
@@ -117,9 +137,12 @@ class Trainer:
             log.warning(f"the {stage.name} stage diverged: keeping its best model, at {min(scores):.2f} dB")
         stage.module.load_state_dict(self._best)
         state.stage += 1
-        state.samples = 0
-        state.seconds = 0.0
-        state.best_loss = None
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self.state.samples = 0
+        self.state.seconds = 0.0
+        self.state.best_loss = None
 
     def _steps(self, work: Work, budget: Budget, validation: Batch, later_stages: float, signals: list[int]) -> bool:
         """Step until the budget is spent. Return False if the gradients stopped being finite first."""
@@ -186,8 +209,10 @@ class Trainer:
         judged, (errors, energies) = stage.judge(outputs, as_tensor(batch.targets), self.data.recipe)
         loss = float(judged.detach().nan_to_num(1e30))
         loss, self._validation_seconds = ranks.agree(loss, time.monotonic() - began)
+        self._losses.append(loss)
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss = loss
+            state.best_nmse_db = _nmse_db(errors, energies)
             self._best = {name: tensor.clone() for name, tensor in stage.module.state_dict().items()}
         state.history.append(
             {

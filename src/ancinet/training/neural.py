@@ -1,6 +1,7 @@
 """Train a neural codec: assemble its network, plan the stages, run them, and fit its quantiser."""
 
 import copy
+import logging
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from ancinet.backends.devices import choose_device, device_memory
 from ancinet.backends.runner import Runner
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import MAX_BITS
-from ancinet.codecs.building import build_network, network_class
+from ancinet.codecs.building import build_network, check_samples_apart, load_weights, network_class
 from ancinet.codecs.model_file import load
 from ancinet.codecs.neural import NeuralCodec
 from ancinet.codecs.options import MODEL_ROLES, NeuralOptions
@@ -28,16 +29,16 @@ from ancinet.core.options import flag
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.networks import starts
-from ancinet.networks.autoencoder import Tuning
+from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.sources.pairs import Pairs
-from ancinet.training import ranks
+from ancinet.training import ranks, rate_search, starting
 from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
 from ancinet.training.data import TrainingData
 from ancinet.training.loop import Budget, Trainer
 from ancinet.training.losses import chosen_loss
-from ancinet.training.recipes import MIN_BATCH, Recipe, recipe_for
+from ancinet.training.recipes import FAST, MIN_BATCH, Recipe, recipe_for
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -45,6 +46,10 @@ DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
 DENOISER_ORDER = 0.2
 CODEC_ORDER = 0.75
+USELESS_DB = -0.5  # an output of zeros has an NMSE of 0 dB
+LEAST_GAIN_DB = 0.01
+
+log = logging.getLogger("ancinet")
 
 
 def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
@@ -53,7 +58,7 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     device = choose_device(options.device)
     if options.batch is not None:
         whole_number(options.batch, "--batch", MIN_BATCH)
-    models = _named_models(options, pairs)
+    models = named_models(options, pairs)
     if options.bits is not None:
         whole_number(options.bits, "--bits", NeuralCodec.min_bits, MAX_BITS)
     site, images = NeuralCodec.frame(pairs, next(iter(models.values()), None))
@@ -62,16 +67,21 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
             raise AncinetError(f"the {flag(role)} model takes samples of another size than the others")
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
-    data = TrainingData(images, _recipe(options, name))
+    data = TrainingData(images, recipe_of(options, name))
     with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
         codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
     return codec.to(options.device)
 
 
-def _recipe(options: NeuralOptions, name: str) -> Recipe:
+def _tuning(options: NeuralOptions, name: str) -> Tuning | None:
+    """The network's own rates, if it has any. They suit its own start alone."""
     tuning = getattr(network_class(name, options.network), "tuning", None)
-    recipe = recipe_for(options.recipe, tuning if isinstance(tuning, Tuning) else None, options.learning_rate)
+    return tuning if isinstance(tuning, Tuning) and options.start != starting.RANDOM else None
+
+
+def recipe_of(options: NeuralOptions, name: str) -> Recipe:
+    recipe = recipe_for(options.recipe, _tuning(options, name), options.learning_rate)
     if options.optimiser is None:
         return recipe
     optimiser = imported(options.optimiser, "optimiser")
@@ -80,17 +90,32 @@ def _recipe(options: NeuralOptions, name: str) -> Recipe:
     )
 
 
-def _named_models(options: NeuralOptions, pairs: Pairs) -> dict[str, NeuralCodec]:
+def named_models(options: NeuralOptions, pairs: Pairs, task: str = "channel") -> dict[str, NeuralCodec]:
     models = {}
     for role in MODEL_ROLES:
         if getattr(options, role) is not None:
             model = load(getattr(options, role), options.network)
             if not isinstance(model, NeuralCodec):
                 raise AncinetError(f"{flag(role)} needs a neural model, not a {model.name} model")
+            if model.task != task:
+                raise AncinetError(f"the {flag(role)} model codes {model.task}s, and this run is on {task}s")
             model.coded_link(pairs.link, pairs.source.name)
             model.check_rows(pairs.reading.delay_rows)
             models[role] = model
     return models
+
+
+def first_outputs(module: nn.Module, data: TrainingData, count: int, device: torch.device) -> np.ndarray:
+    """The first `count` training inputs, passed through `module`."""
+    runner = Runner(module, data.shape, device)
+    pieces = spans(count, chunk_rows(data.shape))
+    return np.concatenate([runner(prepare(data.pairs(span.start, span.stop)).inputs) for span in pieces])
+
+
+def fit_quantiser(kind: Any, handset: nn.Module, data: TrainingData, count: int, device: torch.device) -> Any:
+    """A quantiser of the class `kind`, for the codewords of the first `count` training inputs."""
+    codewords = first_outputs(handset, data, count, device)
+    return kind.fit(codewords, Stream.of(data.source.options.seed, Purpose.FIT).generator())
 
 
 class _Quantised(nn.Module):
@@ -109,6 +134,9 @@ class _Quantised(nn.Module):
 
 
 class NeuralTraining:
+    codec_class = NeuralCodec
+    quantiser_class: Any = Quantiser
+
     def __init__(
         self,
         options: NeuralOptions,
@@ -126,7 +154,7 @@ class NeuralTraining:
         self.models = models
         self.settings = models["init"].network_settings if "init" in models else options.network_settings or {}
         self.loss = chosen_loss(options.loss)
-        self.pair_options = data.images.pairs.options
+        self.pair_options = data.source.options
         epochs = options.epochs or data.recipe.epochs
         self.minutes = options.minutes or (None if epochs else DEFAULT_MINUTES)
         self.epoch_samples = max(1, round((epochs or 0) * data.count))
@@ -148,21 +176,43 @@ class NeuralTraining:
         with torch.random.fork_rng(devices=[]), ranks.team(device):
             torch.default_generator.manual_seed(self.pair_options.seed)
             self.network = self._assemble()
+            state.start = state.start or self._start_kind()
             if tensors:
-                self.network.load_state_dict(under("network", tensors))
+                load_weights(self.network, under("network", tensors))
             limit = self._affordable(50, 64, recipe.validation_samples) if recipe.tuned else recipe.validation_samples
             trainer = Trainer(self.network, self.data, self.data.validation(limit), device, state, tensors, run)
             names = self._stage_names()
             shares = [STAGE_SHARES[name] if self.minutes and recipe.tuned else 1.0 for name in names]
             for index in range(state.stage, len(names)):
                 if state.samples == 0:
-                    self._initialise(names[index])
+                    self._initialise(names[index], state)
                 ranks.share_weights(self.network.to(device))
                 later_stages = sum(shares[index + 1 :]) / shares[index]
-                trainer.run(self._stage(names[index]), self._budget(shares[index] / sum(shares)), later_stages)
+                self._train(trainer, self._stage(names[index]), self._budget(shares[index] / sum(shares)), later_stages)
             if self.options.denoiser_only:
-                self._initialise("codec")
+                self._initialise("codec", state)
             return self._finish(state)
+
+    def _start_kind(self) -> str:
+        if not self.untrained:
+            return starting.CONTINUED
+        return starting.start_kind(self.network, self.options.start if self.data.recipe.tuned else starting.RANDOM)
+
+    def _train(self, trainer: Trainer, stage: Stage, budget: Budget, later_stages: float) -> None:
+        state = trainer.state
+        if state.samples == 0:
+            searches = self._lacks_rate() and rate_search.can_search(budget, self.data.recipe.batch)
+            state.rate = rate_search.search_rate(trainer, stage, budget, later_stages) if searches else None
+        if state.rate is not None:
+            self.data.recipe = self.data.recipe.at_rate(state.rate)
+            budget = budget.share(1 - rate_search.SEARCH_SHARE)
+        trainer.run(stage, budget, later_stages)
+
+    def _lacks_rate(self) -> bool:
+        """Whether neither the user nor the network's class has chosen one."""
+        options = self.options
+        is_chosen = options.learning_rate or options.optimiser or options.recipe != FAST.name
+        return not is_chosen and _tuning(options, self.name) is None
 
     def _budget(self, share: float) -> Budget:
         return Budget(seconds=60 * self.minutes * share) if self.minutes else Budget(samples=self.epoch_samples)
@@ -175,7 +225,10 @@ class NeuralTraining:
 
     def _assemble(self) -> Any:
         network = build_network(self.name, self.data.shape, self.size, self.options.network, self.settings)
+        check_samples_apart(network, self.data.shape)
         self.untrained = {part for part in ("denoiser", "encoder", "decoder") if getattr(network, part) is not None}
+        if self.name == CUSTOM and self._already_works(network):
+            self.untrained = set()
         self.decoder_name = self.name
         self.decoder_settings = self.settings
         if "init" in self.models:
@@ -197,6 +250,10 @@ class NeuralTraining:
         if self.options.denoiser_only and network.denoiser is None:
             raise AncinetError(f"--denoiser-only needs a codec with a denoiser, and {self.name} has none")
         return network
+
+    def _already_works(self, network: Autoencoder) -> bool:
+        batch = prepare(self.data.pairs(0, 16))
+        return starting.already_works(network, as_tensor(batch.inputs), as_tensor(batch.targets))
 
     def _check_size(self, role: str) -> None:
         size = self.models[role].codeword_size
@@ -237,24 +294,23 @@ class NeuralTraining:
         return names
 
     def _through(self, module: nn.Module | None, count: int) -> np.ndarray:
-        """The first `count` training inputs, passed through `module`."""
-        runner = Runner(module or nn.Identity(), self.data.shape, self.device)
-        pieces = spans(count, chunk_rows(self.data.shape))
-        return np.concatenate([runner(prepare(self.data.pairs(span.start, span.stop)).inputs) for span in pieces])
+        return first_outputs(module or nn.Identity(), self.data, count, self.device)
 
     @torch.no_grad()
-    def _initialise(self, stage: str) -> None:
+    def _initialise(self, stage: str, state: RunState) -> None:
         network = self.network.cpu()
         if not self.data.recipe.tuned:
             return
         few = self._affordable(50, 32, 128)
         if "denoiser" in self.untrained and stage in ("denoiser", "end-to-end"):
-            network.start_denoiser(as_tensor(self._through(None, few)))
+            starting.start_denoiser(network, self._start_kind(), as_tensor(self._through(None, few)))
         if "encoder" in self.untrained and stage != "denoiser" and stage == self._first_codec_stage():
             batch = prepare(self.data.pairs(0, self._affordable(4, 512, 4096)))
             inputs = Runner(network.denoiser or nn.Identity(), self.data.shape, self.device)(batch.inputs[:few])
-            keep = "decoder" not in self.untrained
-            network.start_codec(as_tensor(inputs), as_tensor(batch.targets), keep_decoder=keep)
+            lending_model = self.models.get("decoder") or self.models.get("teacher")
+            lender = lending_model.network.handset if lending_model else None
+            targets = as_tensor(batch.targets)
+            state.start = starting.start_codec(network, self._start_kind(), as_tensor(inputs), targets, lender)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
             if isinstance(teacher, Encoder) and isinstance(network.encoder, Encoder):
                 network.encoder.dense.load_state_dict(teacher.dense.state_dict())
@@ -263,9 +319,19 @@ class NeuralTraining:
         return next((name for name in self._stage_names() if name != "denoiser"), "codec")
 
     def _stage(self, name: str) -> Stage:
+        stage = self._plain_stage(name)
+        planes = 2, *self.data.shape
+        input_shapes = {"denoiser": planes, "encoder": planes, "decoder": (self.size,)}
+        for part_name, input_shape in input_shapes.items():
+            part = getattr(self.network, part_name)
+            if part in stage.module.modules():
+                stage.carriers.update(starting.carriers(part, input_shape))
+        return stage
+
+    def _plain_stage(self, name: str) -> Stage:
         network = self.network
-        of_denoiser = network.output_parameters(network.denoiser)
-        of_decoder = network.output_parameters(network.decoder)
+        of_denoiser = starting.output_parameters(network, network.denoiser, (2, *self.data.shape))
+        of_decoder = starting.output_parameters(network, network.decoder, (self.size,))
         if name == "denoiser":
             return Stage(name, network.denoiser, DENOISER_ORDER, output_parameters=of_denoiser, loss=self.loss)
         layers = [network.encoder, network.decoder]
@@ -286,23 +352,23 @@ class NeuralTraining:
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
         count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)
-        codewords = self._through(self.network.handset, count)
-        return Quantiser.fit(codewords, Stream.of(self.pair_options.seed, Purpose.FIT).generator())
+        return fit_quantiser(self.quantiser_class, self.network.handset, self.data, count, self.device)
 
     def _finish(self, state: RunState) -> NeuralCodec:
         own_class = plain(self.options.network) if CUSTOM in (self.name, self.decoder_name) else None
-        codec = NeuralCodec(self.name, self.data.shape, self.size, self.network, own_class)
+        codec = self.codec_class(self.name, self.data.shape, self.size, self.network, own_class)
         codec.decoder_name = self.decoder_name
         codec.network_settings = self.settings
         codec.decoder_network_settings = self.decoder_settings
         codec.quantiser = self._quantiser()
         codec.denoises = not self.options.end_to_end
-        codec.white_noise = self.pair_options.noise == "gaussian" and self.pair_options.noisy is None
+        codec.white_noise = self.pair_options.has_white_noise
         if "denoiser" in self.models:
             codec.white_noise = self.models["denoiser"].white_noise
         last = [entry["validation_nmse_db"] for entry in state.history if entry["stage"] == state.history[-1]["stage"]]
-        codec.record = {"validation_nmse_db": min(last), "diverged": state.diverged, "history": state.history}
-        codec.record |= self._footing(state)
+        kept_db = min(last) if state.best_nmse_db is None else state.best_nmse_db  # version 1 checkpoints lack it
+        codec.record = {"validation_nmse_db": kept_db, "diverged": state.diverged, "history": state.history}
+        codec.record |= self._footing(state) | {"learned_nothing": self._learned_nothing(last)}
         return codec
 
     def _footing(self, state: RunState) -> dict[str, Any]:
@@ -311,9 +377,22 @@ class NeuralTraining:
             {"minutes": self.minutes} if self.minutes else {"epochs": self.options.epochs or self.data.recipe.epochs}
         )
         return {
-            "start": "own",
+            "start": state.start,
             "budget": budget,
             "samples_seen": state.drawn,
-            "learning_rate": self.data.recipe.adam_rate,
-            "learned_nothing": False,
+            "learning_rate": self.options.learning_rate if self.options.optimiser else self.data.recipe.adam_rate,
         }
+
+    def _learned_nothing(self, scores: list[float]) -> bool:
+        """Judge the last stage by its validation `scores` in dB, and warn. Noisy targets give no such score."""
+        if self.pair_options.noisy_only:
+            return False
+        best = min(scores)
+        if best > USELESS_DB:
+            outcome = f"{best:.2f} dB is no better than sending nothing"
+        elif best > scores[0] - LEAST_GAIN_DB and self.untrained and not self.models and not self.options.bits:
+            outcome = f"{best:.2f} dB is the score of its start"
+        else:
+            return False
+        log.warning(f"the network has learned nothing: {outcome}. Try a longer budget, or another --learning-rate")
+        return True
