@@ -312,8 +312,9 @@ class NeuralTraining:
             targets = as_tensor(batch.targets)
             state.start = starting.start_codec(network, self._start_kind(), as_tensor(inputs), targets, lender)
             teacher = self.models["teacher"].network.encoder if "teacher" in self.models else None
-            if isinstance(teacher, Encoder) and isinstance(network.encoder, Encoder):
-                network.encoder.dense.load_state_dict(teacher.dense.state_dict())
+            student = network.encoder
+            if isinstance(teacher, Encoder) and isinstance(student, Encoder) and student.shape == teacher.shape:
+                student.dense.load_state_dict(teacher.dense.state_dict())
 
     def _first_codec_stage(self) -> str:
         return next((name for name in self._stage_names() if name != "denoiser"), "codec")
