@@ -20,7 +20,8 @@ MAY_IMPORT = {
     "training": ABOVE_CODECS,
     "evaluation": ABOVE_CODECS,
     "deployment": ABOVE_CODECS,
-    "reproduction": {*ABOVE_CODECS, "training", "evaluation"},
+    "comparison": {*ABOVE_CODECS, "training", "evaluation"},
+    "reproduction": {*ABOVE_CODECS, "training", "evaluation", "comparison"},
 }
 
 

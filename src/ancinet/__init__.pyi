@@ -10,6 +10,7 @@ from .codecs.image import ImageCodec as ImageCodec
 from .codecs.model_file import load as load
 from .codecs.registry import register as register
 from .codecs.vector import VectorCodec as VectorCodec
+from .comparison.run import compare as compare
 from .core.errors import AncinetError as AncinetError
 from .csi.data import Csi as Csi
 from .csi.link import Band as Band

@@ -7,7 +7,7 @@ from ancinet.reproduction.study import Settings, Study
 
 
 def moving_users():
-    study = Study(Settings("smoke"), Path("unused"), lambda entry, progress: None)
+    study = Study(Settings("smoke"), Path("unused"))
     (experiment,) = [each for each in experiments.experiments(study) if each.name == "moving"]
     return experiment.run(study, experiment.entries)
 

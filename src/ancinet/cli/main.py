@@ -69,6 +69,7 @@ def _top(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(scoring.demo, data.generate, data.corrupt, data.convert, data.inspect, train.train, scoring.evaluate),
+    scoring.compare,
     predict.predict,
     *(coding.denoise, coding.encode, coding.decode, coding.export, scoring.reproduce, coding.models),
     indices.indices,

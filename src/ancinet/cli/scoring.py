@@ -9,9 +9,12 @@ import ancinet
 from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar
 from ancinet.codecs.options import Settings
+from ancinet.comparison.options import CompareOptions, NetworkOptions
 from ancinet.core.errors import AncinetError, choose
 from ancinet.evaluation.options import TimeOptions
 from ancinet.sources.options import ReadOptions, ScenarioOptions
+
+Label = Annotated[list[str] | None, Option(help="Call a model something else, as NAME=TEXT. Give it once for each.")]
 
 
 @o.offers(TimeOptions, Settings, ReadOptions, ScenarioOptions)
@@ -42,8 +45,11 @@ def evaluate(
     latex: Annotated[Path | None, Option(help="Write the table here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the scores here: .pdf, .png or .svg.")] = None,
     against: Annotated[
-        str | None, Option(help="For --plot: time, age, ahead, speed, bits, cnr or snr. [default: what varies]")
+        str | None,
+        Option(help="For --plot: time, age, ahead, speed, bits, cnr, snr, ratio or model. [default: what varies]"),
     ] = None,
+    title: Annotated[str | None, Option(help="Of the figure.")] = None,
+    label: Label = None,
     network: o.Network = None,
     device: o.Device = None,
     force: o.Force = False,
@@ -60,6 +66,8 @@ def evaluate(
         from ancinet.evaluation import figures
 
         figures.check_figure_path(plot, force)
+    if title is not None and plot is None:
+        raise AncinetError("--title is that of a figure: give --plot too")
     if against is not None:
         _check_against(against, plot, options)
     with progress_bar("scoring") as update:
@@ -79,6 +87,7 @@ def evaluate(
             noisy=noisy,
             recovered=recovered,
             full_band=full_band,
+            label=label,
             network=network,
             device=device,
             on_progress=update,
@@ -90,7 +99,7 @@ def evaluate(
     if latex:
         write_bytes(latex, tables.readable_table(scores).latex().encode(), force)
     if plot:
-        figures.save_figure(figures.score_figure(scores, against), plot, force)
+        figures.save_figure(figures.score_figure(scores, against, title), plot, force)
     if json:
         print(tables.as_json(scores))
     else:
@@ -114,6 +123,25 @@ def _check_against(against: str, plot: Path | None, options: dict[str, Any]) -> 
         raise AncinetError("--against chooses the axis of a figure: give --plot too")
     if against in ("age", "ahead", "speed") and options[against] is None:
         raise AncinetError(f"--against {against} needs values to draw: give --{against}")
+
+
+@o.offers(CompareOptions, NetworkOptions, ReadOptions, ScenarioOptions)
+def compare(
+    output: o.Folder,
+    data: Annotated[str, Option("--data", "--train", help="Clean channels: a file or a scenario.")] = "indoor",
+    label: Label = None,
+    force: Annotated[bool, Option("--force", help="Train again what was made with other settings or code.")] = False,
+    **options: Any,
+) -> None:
+    """Train methods on equal budgets over ratios and seeds, and write a paper's table. Run it again to resume."""
+    from ancinet.comparison.rehearsal import silenced
+    from ancinet.evaluation import fairness
+
+    # The table's notes say what is unfair.
+    with progress_bar("comparing") as update, silenced(fairness.log):
+        comparison = ancinet.compare(None, data, output=output, label=label, force=force, on_progress=update, **options)
+    print(comparison)
+    print(f"wrote table.tex, table.csv, runs.csv, figure.pdf and figure.png in {output}")
 
 
 def demo(

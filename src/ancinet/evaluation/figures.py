@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle
 from operator import attrgetter
 from pathlib import Path
@@ -15,6 +16,7 @@ from ancinet.core.atomic import PathLike, atomic_output, check_output
 from ancinet.core.errors import AncinetError, choose
 from ancinet.csi.metrics import decibels
 from ancinet.csi.transforms import power_profile
+from ancinet.evaluation.labels import families, ratio_text
 from ancinet.evaluation.scores import PERFECT, Score
 
 COLOURS = "#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777"
@@ -31,6 +33,7 @@ SWEPT = {
     "age": "age {:g}",
 }
 TIME = "by_time"
+MODEL = "model"
 AGAINST = {  # the field for each name that users give
     "time": TIME,
     "age": "age",
@@ -39,6 +42,8 @@ AGAINST = {  # the field for each name that users give
     "bits": "bits",
     "cnr": "cnr_db",
     "snr": "snr_db",
+    "ratio": "ratio",
+    "model": MODEL,
 }
 INTERVALS = {
     "nmse_db": ("nmse_low_db", "nmse_high_db"),
@@ -47,9 +52,11 @@ INTERVALS = {
     "sum_throughput": ("sum_throughput_low", "sum_throughput_high"),
 }
 FLOOR_DB = -45
+MOST_TICKS = 9
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
     "bits": "bits a report",
+    "ratio": "compression ratio",
     "nmse_db": "NMSE (dB)",
     "sgcs": "SGCS",
     "rate": "rate, one user (bit/s/Hz)",
@@ -88,14 +95,30 @@ def panels(count: int, width: float = 4.8, rows: int = 1) -> tuple[Figure, list[
     return figure, list(figure.subplots(rows, count, squeeze=False).flat)
 
 
+def _literal(text: str) -> str:
+    """Matplotlib would take dollars for mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _in_legend(label: str) -> str:
+    """Matplotlib would hide a label that starts with an underscore."""
+    return " " + _literal(label)
+
+
+def add_captions(figure: Figure, title: str | None, footnote: str | None = None) -> None:
+    """Put a `title` above all panels, and a small `footnote` below them."""
+    if title:
+        figure.suptitle(_literal(title), fontsize=11, wrap=True)
+    if footnote:
+        figure.supxlabel(_literal(footnote), fontsize=7.5, color="0.3", wrap=True)
+
+
 def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
     """Draw labelled curves, with a grid and a legend."""
     for label, colour, marker, dashes in zip(curves, cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
         x, y = curves[label]
-        # Matplotlib would hide a label that starts with an underscore, and take dollars for mathematics.
-        literal_label = " " + label.replace("$", r"\$")
         style = {"color": colour, "marker": marker, "linestyle": dashes, "markersize": 4.5, "linewidth": 1.3}
-        axes.plot(x, y, label=literal_label, markevery=max(1, len(x) // 10), **style)
+        axes.plot(x, y, label=_in_legend(label), markevery=max(1, len(x) // 10), **style)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(color="0.88", linewidth=0.6)
     axes.legend(fontsize=7.5, handlelength=3)
@@ -124,29 +147,70 @@ def _values(scores: Sequence[Score], name: str) -> list[float]:
 
 
 def draw_scores(axes: Any, scores: Sequence[Score], x: str, y: str) -> None:
-    """Field `y` against `x`, one of `SWEPT`: a curve for each model and value of the others.
-
-    Scores of moving users get their intervals as bars.
-    """
-    drawn = [score for score in scores if getattr(score, y) is not None and getattr(score, x) not in (None, math.inf)]
+    """Field `y` against field `x`, with its intervals as bars: a curve for each model and value of what else varies."""
+    scored = [score for score in scores if getattr(score, y) is not None]
+    if x == MODEL:
+        _draw_by_model(axes, scored, y)
+        return
+    drawn = [score for score in scored if getattr(score, x) is not None]
     if not drawn:
-        raise AncinetError(f"there is nothing to plot against {AXIS_LABELS[x]}: sweep finite CNRs or budgets of bits")
-    for score in scores:
-        if score.model == PERFECT and getattr(score, y) is not None and getattr(score, x) is None:
-            axes.axhline(getattr(score, y), color="0.5", linewidth=1, label=f" {_label(score, scores, x)}")
-    by_curve = _by_curve(drawn, x, y)
-    if y in INTERVALS and any(score.by_time for score in drawn):
-        low, high = INTERVALS[y]
-        for points, colour in zip(by_curve.values(), cycle(COLOURS)):
-            axes.vlines(_values(points, x), _values(points, low), _values(points, high), colour, linewidth=1, alpha=0.6)
-    curves = {label: (_values(points, x), _values(points, y)) for label, points in by_curve.items()}
+        raise AncinetError(f"there is nothing to plot against {AXIS_LABELS[x]}: none of these scores has a value of it")
+    # Any codec without a ratio is a level to compare with. On the other axes, only perfect knowledge is.
+    levels = [score for score in scored if getattr(score, x) is None and (x == "ratio" or score.model == PERFECT)]
+    for score, dashes in zip(levels, cycle(DASHES)):
+        label = _in_legend(_label(score, scores, x))
+        axes.axhline(getattr(score, y), color="0.5", linewidth=1, linestyle=dashes, label=label)
+    if x == "ratio":
+        shared = families((score.model, score.ratio) for score in drawn)
+        drawn = [replace(score, model=shared[score.model]) for score in drawn]
+    places = _places(_values(drawn, x))
+    curves = {}
+    for (label, points), colour in zip(_by_curve(drawn, x, y).items(), cycle(COLOURS)):
+        along = [places[value] for value in _values(points, x)]
+        curves[label] = along, _values(points, y)
+        if y in INTERVALS:
+            low, high = (_values(points, end) for end in INTERVALS[y])
+            axes.vlines(along, low, high, colour, linewidth=1, alpha=0.6)
     draw_curves(axes, curves, AXIS_LABELS[x], AXIS_LABELS[y])
-    budgets = [score.bits or 1 for score in drawn]
-    if x == "bits" and max(budgets) >= 12 * min(budgets):
+    _set_ticks(axes, x, places)
+
+
+def _places(values: Sequence[float]) -> dict[float, float]:
+    """Where each value lies on its axis, in order. Infinity lies a step beyond the others."""
+    finite = sorted(set(values) - {math.inf})
+    places = {value: value for value in finite}
+    if math.inf in values:
+        step = (finite[-1] - finite[0]) / min(len(finite) - 1, 4) if len(finite) > 1 else 10
+        places[math.inf] = max(finite, default=0) + step
+    return places
+
+
+def _set_ticks(axes: Any, x: str, places: dict[float, float]) -> None:
+    if x == "ratio":
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(list(places), map(ratio_text, places))
+        axes.minorticks_off()
+    elif math.inf in places:
+        finite = list(places)[:-1]
+        ticked = finite[:: 1 + len(finite) // MOST_TICKS]
+        axes.set_xticks([*ticked, places[math.inf]], [*(f"{value:g}".replace("-", "−") for value in ticked), "∞"])
+    elif x == "bits" and max(places) >= 12 * min(places):
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
-    if x in ("age", "ahead"):
+    elif x in ("age", "ahead", "bits"):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _draw_by_model(axes: Any, scores: Sequence[Score], y: str) -> None:
+    """A line of the chart for each score, where there is no sweep to draw it along."""
+    lines = range(len(scores))
+    if y in INTERVALS:
+        low, high = (_values(scores, end) for end in INTERVALS[y])
+        axes.hlines(lines, low, high, COLOURS[1], linewidth=1.3)
+    axes.plot(_values(scores, y), lines, "o", color=COLOURS[1], markersize=4.5)
+    axes.set_yticks(lines, [_literal(_label(score, scores, MODEL)) for score in scores], fontsize=8.5)
+    axes.set(xlabel=AXIS_LABELS[y], ylim=(len(scores) - 0.5, -0.5))
+    axes.grid(color="0.88", linewidth=0.6)
 
 
 def draw_over_time(axes: Any, scores: Sequence[Score]) -> None:
@@ -176,7 +240,7 @@ def _sweeps_bits(scores: Sequence[Score]) -> bool:
 
 
 def _varies(scores: Sequence[Score], name: str) -> bool:
-    return len(set(_values(scores, name)) - {None, math.inf}) > 1
+    return len(set(_values(scores, name)) - {None}) > 1
 
 
 def _swept(scores: Sequence[Score]) -> str:
@@ -185,11 +249,12 @@ def _swept(scores: Sequence[Score]) -> str:
             return name
     if _sweeps_bits(scores):
         return "bits"
-    if len({score.snr_db for score in scores}) > 1:
-        return "snr_db"
-    if any(score.by_time for score in scores) and not _varies(scores, "cnr_db"):
+    for name in "snr_db", "cnr_db":
+        if _varies(scores, name):
+            return name
+    if any(score.by_time for score in scores):
         return TIME
-    return "cnr_db" if any(score.cnr_db not in (None, math.inf) for score in scores) else "bits"
+    return "ratio" if _varies(scores, "ratio") else MODEL
 
 
 def _at_one_snr(scores: Sequence[Score]) -> Sequence[Score]:
@@ -198,22 +263,23 @@ def _at_one_snr(scores: Sequence[Score]) -> Sequence[Score]:
     return first if {score.sgcs for score in first} == {score.sgcs for score in scores} else scores
 
 
-def score_figure(scores: Sequence[Score], against: str | None = None) -> Figure:
+def score_figure(scores: Sequence[Score], against: str | None = None, title: str | None = None) -> Figure:
     """A panel for each kind of score, `against` one of `AGAINST`.
 
-    By default that is the first to vary of speed, age, ahead, bits, SNR and CNR, and otherwise time, if there is any.
+    By default that is the first to vary of speed, age, ahead, bits, SNR, CNR, time and ratio, and otherwise the model.
     """
     x = _swept(scores) if against is None else choose(AGAINST, against, "axis for --against")
     if x == TIME:
         figure, (axes,) = panels(1, width=6.4)
         draw_over_time(axes, scores)
-        return figure
-    fields = [name for name in SCORE_FIELDS if any(getattr(score, name) is not None for score in scores)]
-    if "throughput" in fields:
-        fields.remove("rate")
-    figure, all_axes = panels(len(fields))
-    for axes, name in zip(all_axes, fields, strict=True):
-        draw_scores(axes, _at_one_snr(scores) if name == "sgcs" and x != "snr_db" else scores, x, name)
+    else:
+        fields = [name for name in SCORE_FIELDS if any(getattr(score, name) is not None for score in scores)]
+        if "throughput" in fields:
+            fields.remove("rate")
+        figure, all_axes = panels(len(fields))
+        for axes, name in zip(all_axes, fields, strict=True):
+            draw_scores(axes, _at_one_snr(scores) if name == "sgcs" and x != "snr_db" else scores, x, name)
+    add_captions(figure, title)
     return figure
 
 

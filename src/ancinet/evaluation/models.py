@@ -16,14 +16,16 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, given
 from ancinet.csi.link import Link
 from ancinet.csi.precoders import precoder_link
+from ancinet.evaluation.labels import relabelled
 
 SHARED_SETTINGS = "rank", "subbands", "snr"  # these describe the task, so they hold for every model
 
 
-def load_all(models: Any, network: Any, chosen: Settings) -> dict[str, Codec]:
+def load_all(models: Any, network: Any, chosen: Settings, label: Any = None) -> dict[str, Codec]:
     """Each model gets the settings that it has a use for, other than the shared ones."""
     settings = {name: value for name, value in given(chosen).items() if name not in SHARED_SETTINGS}
-    codecs = {label: load(model, network) for label, model in _labelled(models).items()}
+    by_name = labelled(models)
+    codecs = {text: load(by_name[name], network) for name, text in relabelled(by_name, label).items()}
     for name in settings:
         if not any(name in codec.settings for codec in codecs.values()):
             raise AncinetError(f"{flag(name)} is not a setting of any of these models")
@@ -69,7 +71,8 @@ def on_device(codecs: dict[str, Codec], device: Any) -> dict[str, Codec]:
     return codecs | networks
 
 
-def _labelled(models: Any) -> Mapping[str, Any]:
+def labelled(models: Any) -> Mapping[str, Any]:
+    """One model, several or a dictionary of them, by name. A file's is its stem, unless another has that too."""
     if isinstance(models, Mapping):
         return models
     is_several = isinstance(models, Iterable) and not isinstance(models, str)
@@ -80,11 +83,11 @@ def _labelled(models: Any) -> Mapping[str, Any]:
         model.name if isinstance(model, Codec) else Path(model).name.removesuffix(".safetensors") for model in models
     ]
     counts = Counter(names)
-    labelled = {}
+    by_name = {}
     for index, (name, model) in enumerate(zip(names, models, strict=True)):
         longer = f"{name} {index + 1}" if isinstance(model, Codec) else str(model)
-        labelled[name if counts[name] == 1 else longer] = model
-    return labelled
+        by_name[name if counts[name] == 1 else longer] = model
+    return by_name
 
 
 def shared_rank(codecs: Mapping[str, Codec], chosen: Settings) -> Any:

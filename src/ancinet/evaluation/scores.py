@@ -62,6 +62,7 @@ class Score:
     gain_percent: float | None = None  # in `sum_throughput`, paired group by group
     gain_low_percent: float | None = None
     gain_high_percent: float | None = None
+    ratio: float | None = None  # a codeword's numbers over a sample's, for a model that has one
     speed_kmh: float | None = None
     ahead: int | None = None  # reports by which the handset predicts
     age: int | None = None  # reports from the time that a report stands for to its use
@@ -71,6 +72,7 @@ class Score:
     by_time: Series | None = None  # `sgcs`, or else `nmse_db`, of each report from the first, warm-up included
     by_time_low: Series | None = None
     by_time_high: Series | None = None
+    note: str | None = None  # what makes the table that it is in unfair
 
     @property
     def sgcs_by_layer(self) -> list[float]:

@@ -17,6 +17,7 @@ from ancinet.csi import metrics
 from ancinet.csi.cnr import Cnrs
 from ancinet.csi.tasks import ChannelTask, ChosenRankTask, PrecoderTask
 from ancinet.csi.throughput import parse_snrs
+from ancinet.evaluation import fairness
 from ancinet.evaluation.judge import Service
 from ancinet.evaluation.models import (
     coding_precoders,
@@ -71,6 +72,7 @@ def evaluate(
     noisy: Any = None,
     recovered: Any = None,
     full_band: Any = None,
+    label: Any = None,
     network: Any = None,
     device: Any = None,
     on_progress: Callable[[float], None] | None = None,
@@ -79,7 +81,8 @@ def evaluate(
     """Score `models` (one, a list, or a dictionary by label) against all of the clean `data`.
 
     There is a `Score` for each model, CNR, budget and SNR, and one for the noisy input at each CNR. For users who
-    report several times, there are all of those for each `speed`, `ahead` and `age`.
+    report several times, there are all of those for each `speed`, `ahead` and `age`. If the networks had unequal
+    starts or budgets, or one learned nothing, that is logged and is in each score's `note`.
 
     data: A scenario, a file, a `Csi` or an array. By default, the scenario that the first model was trained on.
     cnr: In dB: one value, several, "low:high:step" or inf. By default 10, or inf for precoders.
@@ -95,13 +98,15 @@ def evaluate(
     noisy: Measured estimates to use in place of added noise.
     recovered: Another tool's output, to score against `data`.
     full_band: A file with the CsiNet papers' HF_all, to score ρ as they do.
-    network: Your own network's class, for a model that was trained on it.
+    label: Other names for the models in the scores: a dictionary by name, or texts such as NAME=TEXT.
+    network: Your own network's class, or several, for the models that were trained on them.
     device: Where the networks run: cpu, cuda, cuda:N or mps. By default a CUDA GPU, if there is one.
     on_progress: Is told the share that is done.
     """
     over_time = gather(TimeOptions, keywords)
     settings = gather(Settings, keywords | {"ahead": None})
-    codecs = on_device(load_all(models, network, settings), device)
+    codecs = on_device(load_all(models, network, settings, label), device)
+    note = fairness.fairness_note(codecs.items())
     over_time = replace(over_time, ahead=shared_ahead(codecs, over_time.ahead))
     codecs = {label: looking_ahead(codec, None) for label, codec in codecs.items()}  # they are handed a prediction
     if over_time.also_alone:
@@ -156,7 +161,9 @@ def evaluate(
             tallies = _precoder_tallies(source, codecs, settings, bits, timing, service)
         else:
             tallies = [Tally(ChannelTask(rate), codecs, _budgets(bits, codecs, source), timing, denoisers)]
-        scores += [replace(score, speed_kmh=speed) for score in trial.run(source, tallies, count_users)]
+        scores += [replace(score, speed_kmh=speed, note=note) for score in trial.run(source, tallies, count_users)]
+    if note:
+        fairness.log.warning(note)
     labels = [each.model for each in scores]
     return sorted(scores, key=lambda each: labels.index(each.model))
 

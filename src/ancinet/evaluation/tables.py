@@ -7,59 +7,78 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from itertools import chain, repeat
 from typing import Any
 
+from ancinet.evaluation.latex import escaped
 from ancinet.evaluation.scores import SERIES_FIELDS, TIME_FIELDS, Score
+
+
+class Best(str):
+    """A cell that is set in bold."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of cells, each as long as the header."""
+    """Rows of cells, each as long as the header. `notes` go under it, and a rule above each row in `breaks`."""
 
     header: list[str]
     rows: list[list[Any]]
+    notes: Sequence[str] = ()
+    breaks: Sequence[int] = ()
 
     def csv(self) -> str:
-        """Comma-separated text that is safe to open in a spreadsheet."""
+        """Comma-separated text that is safe to open in a spreadsheet. Notes are in the first row of a last column."""
+        rows = [self.header, *self.rows]
+        if self.notes:
+            notes = chain(["note", "; ".join(self.notes)], repeat(""))
+            rows = [[*row, note] for row, note in zip(rows, notes, strict=False)]
         out = io.StringIO()
         writer = csv.writer(out, lineterminator="\n")
-        for row in [self.header, *self.rows]:
+        for row in rows:
             writer.writerow(map(_inert, row))
         return out.getvalue()
 
     def latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.rows])
+        """A `tabular` that needs the booktabs package, and then a paragraph of its notes."""
         alignment = "l" + "r" * (len(self.header) - 1)
-        begin = r"\begin{tabular}{" + alignment + "}"
-        return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+        lines = [r"\begin{tabular}{" + alignment + "}", r"\toprule", _latex_row(self.header)]
+        for index, row in enumerate(self.rows):
+            if index == 0 or index in self.breaks:
+                lines.append(r"\midrule")
+            lines.append(_latex_row(row))
+        lines += [r"\bottomrule", r"\end{tabular}"]
+        if self.notes:
+            lines.append(r"\par\smallskip{\footnotesize " + escaped("; ".join(self.notes)) + r".\par}")
+        return "\n".join([*lines, ""])
+
+    def text(self) -> str:
+        """Aligned plain text, with a star for bold."""
+        rows = [[_starred(cell) for cell in row] for row in [self.header, *self.rows]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = []
+        for index, (first, *others) in enumerate(rows, start=-1):
+            if index == 0 or index in self.breaks:
+                lines.append("-" * (sum(widths) + len(widths) - 2))
+            lines.append(" ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip())
+        return "\n".join([*lines, *self.notes])
+
+
+def _starred(cell: Any) -> str:
+    return f"{cell}*" if isinstance(cell, Best) else f"{cell} "
 
 
 def _inert(cell: Any) -> Any:
-    """Keep a spreadsheet from taking a model's name for a formula."""
+    """Keep a spreadsheet from taking a model's name for a formula, or one such as 1/16 for a date."""
     if not isinstance(cell, str) or re.fullmatch(r"-[\d.]+", cell):
         return cell
-    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
+    is_formula = cell.startswith(tuple("\t\r")) or cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if is_formula or re.fullmatch(r"\d+[/-]\d+", cell) else cell
 
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "ρ": r"$\rho$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "<": "$<$",
-    ">": "$>$",
-    "[": "{[}",
-}
-_MINUS_SIGN = re.compile(r"(?<![\w.])-(?=\d)")
-
-
-def _latex(cell: Any) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in str(cell))
-    return _MINUS_SIGN.sub("$-$", escaped)
+def _latex_row(row: list[Any]) -> str:
+    cells = [r"\textbf{\boldmath " + escaped(cell) + "}" if isinstance(cell, Best) else escaped(cell) for cell in row]
+    return " & ".join(cells) + r" \\"
 
 
 def count(value: int | None) -> str:
@@ -148,12 +167,17 @@ def readable_table(scores: Sequence[Score]) -> Table:
     if all(score.rank in (None, 1) for score in scores):
         columns.pop("rank", None)
     rows = [[cell or "" for cell in row] for row in zip(*columns.values(), strict=True)]
-    return Table(list(columns), rows)
+    return Table(list(columns), rows, notes_of(scores))
+
+
+def notes_of(scores: Sequence[Score]) -> list[str]:
+    """What makes a table of `scores` unfair, if anything does."""
+    return list(dict.fromkeys(score.note for score in scores if score.note))
 
 
 def _field_names(scores: Sequence[Score]) -> list[str]:
-    """All of them, less those about time that none of `scores` has."""
-    unused = {name for name in TIME_FIELDS if all(getattr(score, name) is None for score in scores)}
+    """All of them, less the note and those about time if none of `scores` has them."""
+    unused = {name for name in (*TIME_FIELDS, "note") if all(getattr(score, name) is None for score in scores)}
     return [field.name for field in fields(Score) if field.name not in unused]
 
 
@@ -178,7 +202,7 @@ def pivot(
         cells = by_row.setdefault(row(score), {})
         cells[column(score)] = _number(getattr(score, value), digits)
     rows = [[name, *(cells.get(each) or "" for each in columns)] for name, cells in by_row.items()]
-    return Table([corner, *columns], rows)
+    return Table([corner, *columns], rows, notes_of(scores))
 
 
 def by_cnr_table(scores: Sequence[Score]) -> Table:

@@ -1,5 +1,6 @@
 """Gather each model's measures chunk by chunk, and sum them up as scores."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -44,6 +45,11 @@ class Row(NamedTuple):
 def row_bits(reports: Reports) -> int | None:
     """What a row says that each report costs. It is None for floats, and where lengths vary."""
     return None if reports.trimmed else reports.bits
+
+
+def ratio_of(codec: Codec, size: int | None) -> float | None:
+    """A codeword of `size` numbers over those of one of the codec's samples. It is None without a codeword."""
+    return size / (2 * math.prod(codec.shape)) if size else None
 
 
 @dataclass
@@ -137,6 +143,7 @@ class Tally:
             fields = self._summary(row)
             if row.label in costs:
                 size = self.codecs[row.label].mean_codeword_size(steps)
+                fields["ratio"] = ratio_of(self.codecs[row.label], size)
                 fields["codeword_size"] = None if fields["bits"] or not size else size * receivers
                 for half, cost in zip(("handset", "base_station"), costs[row.label], strict=True):
                     fields |= {f"{half}_parameters": cost.parameters, f"{half}_multiply_adds": cost.multiply_adds}

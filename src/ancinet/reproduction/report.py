@@ -22,7 +22,8 @@ def table_html(table: Table, is_text: bool = False) -> str:
 
     rows = [row(table.header, "th"), *(row(cells, "td") for cells in table.rows)]
     opening = "<table class=text>" if is_text else "<table>"
-    return "\n".join([opening, *rows, "</table>"])
+    notes = [f"<p>{escape(note)}</p>" for note in table.notes]
+    return "\n".join([opening, *rows, "</table>", *notes])
 
 
 def section_html(title: str, caption: str, picture: bytes | None, *tables: str) -> str:

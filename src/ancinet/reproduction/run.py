@@ -1,6 +1,5 @@
 """Train what is missing, run every experiment, and write the report."""
 
-import json
 import logging
 import platform
 import time
@@ -12,6 +11,8 @@ from typing import Any
 
 from ancinet.backends.devices import choose_device
 from ancinet.codecs.outside import imported
+from ancinet.comparison.rehearsal import OVERHEAD, duration_text
+from ancinet.comparison.store import Job
 from ancinet.core.arrays import describe_shape
 from ancinet.core.atomic import PathLike, output_folder, write_bytes
 from ancinet.core.errors import AncinetError
@@ -22,7 +23,6 @@ from ancinet.evaluation.tables import Table, full_table
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
-from ancinet.sources.fingerprints import content_digest
 from ancinet.sources.scenarios import SCENARIOS, open_source
 from ancinet.training.recipes import PAPER
 from ancinet.training.train import train
@@ -37,20 +37,12 @@ def reproduce(
     _check_inputs(settings)
     update = on_progress or (lambda done, text: None)
     with output_folder(folder) as root:
-        _claim(root, settings, force)
-        waiting: list[Entry] = []
-
-        def on_training(entry: Entry, progress: Any) -> None:
-            text = f"{entry.name}: {progress.stage} stage, validation NMSE {progress.validation_nmse_db:.2f} dB"
-            update(waiting.index(entry) / len(waiting), text)
-
-        study = Study(settings, root / "models", on_training)
+        study = Study(settings, root)
         planned = experiments(study)
         entries = _distinct_entries(planned)
-        waiting += [entry for entry in entries if not study.path(entry).exists()]
-        log.warning(f"{len(waiting)} of {len(entries)} models to train, in about {_estimate(study, waiting)}")
-        for entry in waiting:
-            study.model(entry)
+        _train(study, entries, force, update)
+        for name in "figures", "tables":
+            (root / name).mkdir(exist_ok=True)
         sections = []
         for index, experiment in enumerate(planned):
             update(index / len(planned), f"scoring {experiment.name}")
@@ -78,40 +70,23 @@ def _check_inputs(settings: Settings) -> None:
     imported(settings.network)
 
 
-def _fingerprint(settings: Settings) -> str:
-    """The settings that the models depend on, as JSON. A data file is known by its name and contents."""
-    described = {name: value for name, value in settings.as_dict().items() if name != "network"}
-    for role in "train", "val", "test":
-        if described[role] and described[role] not in SCENARIOS:
-            source = open_source(described[role], settings.reading, Stream.of(0), 1)
-            described[role] = [Path(described[role]).name, content_digest(source)]
-    return json.dumps(described)
+def _train(study: Study, entries: list[Entry], force: bool, on_progress: Callable[[float, str], None]) -> None:
+    """Those of the entries that the folder lacks."""
+    store = study.store
+    jobs = [study.job(entry) for entry in entries]
+    if store.is_claimed:
+        # A folder of the first release records its settings as a whole, and they cover all but the user's network.
+        store.vouch_for(job for job in jobs if "network" not in job.options)
+    waiting = store.waiting(jobs, force)
+    store.claim(jobs)
+    log.warning(f"{len(waiting)} of {len(jobs)} models to train, in {duration_text(_seconds_needed(study, waiting))}")
+    store.train_all(waiting, on_progress)
 
 
-def _claim(root: Path, settings: Settings, force: bool) -> None:
-    """Make sure that whatever the folder holds was made with these settings, so that it may be reused or replaced."""
-    fingerprint = _fingerprint(settings)
-    marker = root / "settings.json"
-    if not marker.exists() or marker.read_text() != fingerprint:
-        if any(root.iterdir()) and not force:
-            raise AncinetError(
-                f"{root} holds other files, or a run with other settings or data: pick another folder, or pass --force"
-            )
-        study = Study(settings, root / "models", lambda entry, progress: None)
-        for entry in _distinct_entries(experiments(study)):
-            study.path(entry).unlink(missing_ok=True)
-            study.checkpoint(entry).unlink(missing_ok=True)
-        write_bytes(marker, fingerprint.encode(), force=True)
-    for name in "models", "figures", "tables":
-        (root / name).mkdir(exist_ok=True)
-
-
-def _estimate(study: Study, entries: list[Entry]) -> str:
-    """How long the entries will take to train, in words."""
-    networks = [options for options in map(study.options, entries) if "minutes" in options or "epochs" in options]
+def _seconds_needed(study: Study, jobs: list[Job]) -> float:
+    networks = [job.options for job in jobs if "minutes" in job.options or "epochs" in job.options]
     if study.budget.minutes or not networks:
-        minutes = 1.15 * len(networks) * (study.budget.minutes or 0)
-        return f"{max(1, round(minutes))} minutes"
+        return OVERHEAD * 60 * len(networks) * (study.budget.minutes or 0)
     # The paper's recipe counts epochs, so a few of its batches are timed.
     times: list[float] = []
     brief: dict[str, Any] = networks[0] | {"codec": "ancinet-no-denoiser", "samples": 1000, "epochs": 3, "val": None}
@@ -119,7 +94,7 @@ def _estimate(study: Study, entries: list[Entry]) -> str:
     train(study.settings.train, on_progress=lambda _: times.append(time.monotonic()), **brief)
     batches = len(networks) * 2 * study.budget.curve_epochs * study.budget.curve_samples / PAPER.batch
     batch_seconds = (times[-1] - times[0]) / (len(times) - 1)
-    return f"{batch_seconds * batches / 3600:,.0f} hours on this machine"
+    return batch_seconds * batches
 
 
 def _write(root: Path, experiment: Experiment, result: Result) -> str:

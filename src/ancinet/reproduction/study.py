@@ -1,20 +1,21 @@
 """The models of a reproduction and their budgets. Each is trained once, and kept in the report's folder."""
 
-from collections.abc import Callable
+import json
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ancinet.codecs.base import Codec
-from ancinet.codecs.model_file import load
-from ancinet.codecs.registry import is_network
+from ancinet.comparison.store import Job, ModelStore
 from ancinet.core.errors import AncinetError, choose
 from ancinet.core.options import given
+from ancinet.core.streams import Stream
 from ancinet.evaluation.scores import Score
 from ancinet.evaluation.sweep import evaluate
+from ancinet.sources.fingerprints import content_digest
 from ancinet.sources.options import ReadOptions
-from ancinet.sources.scenarios import SCENARIOS
-from ancinet.training.train import train
+from ancinet.sources.scenarios import SCENARIOS, open_source
 
 TRAINING_CNR_DB = 10
 
@@ -109,19 +110,35 @@ def csinet(ratio: int) -> Entry:
 
 
 class Study:
-    """Trains and scores on demand."""
+    """The models under `root`, and their scores."""
 
-    def __init__(self, settings: Settings, folder: Path, on_training: Callable[[Entry, Any], None]) -> None:
+    def __init__(self, settings: Settings, root: Path) -> None:
         self.settings = settings
         self.budget = BUDGETS[settings.budget]
-        self.folder = folder
-        self.on_training = on_training
+        self.root = root
 
-    def path(self, entry: Entry) -> Path:
-        return self.folder / f"{entry.name}.safetensors"
+    @cached_property
+    def _contents(self) -> dict[str, str]:
+        """A digest of each data file, by its option."""
+        contents = {}
+        for role in "train", "val", "test":
+            data = getattr(self.settings, role)
+            if data and data not in SCENARIOS:
+                contents[role] = content_digest(open_source(data, self.settings.reading, Stream.of(0), 1))
+        return contents
 
-    def checkpoint(self, entry: Entry) -> Path:
-        return Path(f"{self.path(entry)}.checkpoint")
+    @cached_property
+    def store(self) -> ModelStore:
+        """Its folder belongs to these settings, in which a data file is known by its name and contents."""
+        described = {name: value for name, value in self.settings.as_dict().items() if name != "network"}
+        for role, content in self._contents.items():
+            described[role] = [Path(described[role]).name, content]
+        return ModelStore(self.root, json.dumps(described))
+
+    def job(self, entry: Entry) -> Job:
+        named = {role: getattr(self.settings, role) for role in ("train", "val")}
+        contents = {role: self._contents.get(role, data) for role, data in named.items() if data}
+        return Job(entry.name, self.settings.train, self.options(entry), contents)
 
     def options(self, entry: Entry) -> dict[str, Any]:
         """The options of `train` for a model. All networks get the same data and the same total budget."""
@@ -156,18 +173,8 @@ class Study:
         return {"minutes": budget.minutes}
 
     def model(self, entry: Entry) -> Codec:
-        """The entry's model, trained first if the folder lacks it."""
-        path = self.path(entry)
-        if not path.exists():
-            train(
-                self.settings.train,
-                output=path,
-                resume=self.checkpoint(entry).exists(),
-                on_progress=lambda progress: self.on_training(entry, progress),
-                **self.options(entry),
-            )
-        device = self.settings.device if is_network(entry.codec) else None
-        return load(path, self.settings.network, device=device)
+        """The entry's model, which must have been trained."""
+        return self.store.load(self.job(entry))
 
     def score(self, entries: list[Entry], **options: Any) -> list[Score]:
         """Score the entries on the test data. `options` are those of `evaluate`."""

@@ -1,0 +1,103 @@
+"""Score every model of a comparison on the same noisy test users, and say how that was done."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ancinet.codecs.base import Codec
+from ancinet.comparison.data import Split
+from ancinet.comparison.methods import listed
+from ancinet.comparison.options import CompareOptions
+from ancinet.comparison.plan import Entrant
+from ancinet.comparison.rehearsal import silenced
+from ancinet.comparison.runs import Cell, Run, cells_of
+from ancinet.core.errors import blame
+from ancinet.evaluation import fairness
+from ancinet.evaluation.labels import families, ratio_text
+from ancinet.evaluation.scores import Score
+from ancinet.evaluation.sweep import evaluate
+from ancinet.evaluation.tally import ratio_of
+
+
+def budgets_of(bits: Any) -> list[Any]:
+    """The budgets of bits in rising order, or [None] for each codec's own default."""
+    with blame(f"--bits takes numbers separated by commas, got {bits}"):
+        return sorted({int(each) if isinstance(each, str) else each for each in listed(bits)}) or [None]
+
+
+def scores_of(
+    codecs: Mapping[str, Codec],
+    data: Split,
+    options: CompareOptions,
+    on_progress: Callable[[float], None] | None = None,
+) -> list[Score]:
+    """What `evaluate` gives, without its note, which knows nothing of methods and seeds."""
+    task = {name: getattr(options, name) for name in ("cnr", "noise", "samples", "seed", "rank", "subbands")}
+    with silenced(fairness.log):
+        return evaluate(codecs, data.test, bits=budgets_of(options.bits), on_progress=on_progress, **task)
+
+
+def runs_of(
+    entrants: Sequence[Entrant], codecs: Mapping[str, Codec], scores: Sequence[Score], budgets: list[Any]
+) -> list[Run]:
+    """Each entrant's `scores`, under its method's label. Ready models that differ only in ratio share one."""
+    ratios = [float(each.ratio) if each.ratio else _own_ratio(codecs[each.name]) for each in entrants]
+    shared = families((each.method.label, ratio) for each, ratio in zip(entrants, ratios, strict=True))
+    note = fairness.fairness_note((shared[each.method.label], codecs[each.name]) for each in entrants)
+    runs = []
+    for entrant, ratio in zip(entrants, ratios, strict=True):
+        label = shared[entrant.method.label]
+        file = f"{entrant.name}.safetensors" if entrant.job else None
+        own = [replace(score, model=label, note=note) for score in scores if score.model == entrant.name]
+        for cnr_db in dict.fromkeys(score.cnr_db for score in own):
+            for bits in budgets:
+                score = _within(bits, [score for score in own if score.cnr_db == cnr_db])
+                runs.append(Run(label, ratio, bits, entrant.seed, score, codecs[entrant.name], file))
+    return runs
+
+
+def _own_ratio(codec: Codec) -> float | None:
+    return ratio_of(codec, codec.codeword_size) if codec.default_bits is None else None
+
+
+def _within(bits: int | None, scores: list[Score]) -> Score:
+    """The score of a budget. A codebook writes the longest report that fits, so two budgets may share one."""
+    fitting = [score for score in scores if bits is None or (score.bits or 0) <= bits]
+    return max(fitting, key=lambda score: score.bits or 0)
+
+
+def notes_on(runs: Sequence[Run], data: Split, options: CompareOptions) -> list[str]:
+    """What a reader of the table must know. What makes it unfair, if anything does, comes last."""
+    first = runs[0].score
+    cells = cells_of(runs)
+    notes = [f"{first.samples:,} test users {data.test_users}{_conditions(cells, options)}"]
+    if any(cell.deviation is not None for cell in cells):
+        notes.append(f"mean ± standard deviation over {options.seeds} seeds")
+    trained = [run.codec for run in runs if run.file and fairness.is_trained_network(run.codec)]
+    budgets = {fairness.budget_of(codec.record) for codec in trained}
+    if len(budgets) == 1:
+        start = " from a random start" if all(codec.record.get("start") == "random" for codec in trained) else ""
+        notes.append(f"each network was trained for {budgets.pop()}{start}")
+    short = [cell for cell in cells if cell.bits and cell.bits_written != cell.bits]
+    notes += dict.fromkeys(f"{cell.method} writes {cell.bits_written} of {cell.bits} bits" for cell in short)
+    return [*notes, first.note] if first.note else notes
+
+
+def _conditions(cells: Sequence[Cell], options: CompareOptions) -> str:
+    """Whatever all cells share, and so may have no row or column."""
+    conditions = []
+    cnrs = {cell.cnr_db for cell in cells}
+    if len(cnrs) == 1:
+        conditions.append(f"CNR {cnrs.pop():g} dB" if cells[0].runs[0].score.noise else "no noise")
+    if options.noise != "gaussian":
+        conditions.append(f"{options.noise} noise")
+    if options.rank:
+        conditions.append(f"rank {options.rank}")
+    ratios = {cell.ratio for cell in cells if cell.ratio}
+    budgets = {cell.bits for cell in cells if cell.bits}
+    has_several_cnrs = len({cell.cnr_db for cell in cells}) > 1
+    if len(ratios) == 1 and (budgets or has_several_cnrs):
+        conditions.append(f"ratio {ratio_text(ratios.pop())}")
+    if len(budgets) == 1 and has_several_cnrs:
+        conditions.append(f"{budgets.pop()} bits")
+    return "".join(f", {condition}" for condition in conditions)
