@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ancinet
+from ancinet.comparison import store
 from ancinet.reproduction import study
 from ancinet.reproduction.run import reproduce
 
@@ -21,11 +22,11 @@ def test_a_stopped_reproduction_trains_no_model_twice_and_writes_its_report(run,
         trained.append(output.name)
         ancinet.train(data, output=output, **options | ({"minutes": 0.002} if "minutes" in options else {}))
 
-    monkeypatch.setattr(study, "train", train)
+    monkeypatch.setattr(store, "train", train)
     with pytest.raises(KeyboardInterrupt):
         reproduce("report", study.Settings("smoke", "train.npy", test="<b>.npy"))
     run("reproduce --budget smoke --train train.npy --test <b>.npy -o report")
-    assert len(set(trained)) == len(trained) == len(list(Path("report/models").iterdir())) + 1
+    assert len(set(trained)) == len(trained) == len(list(Path("report/models").glob("*.safetensors"))) + 1
     page = Path("report/report.html").read_text()
     figures = 7 if find_spec("sionna") else 6
     assert page.count("data:image/png") == len(list(Path("report/figures").glob("*.pdf"))) == figures
@@ -33,3 +34,25 @@ def test_a_stopped_reproduction_trains_no_model_twice_and_writes_its_report(run,
     assert "other settings" in run.fails("reproduce --budget smoke -o report")
     np.save("train.npy", np.load("train.npy")[::-1])
     assert "other settings or data" in run.fails("reproduce --budget smoke --train train.npy --test <b>.npy -o report")
+
+
+def test_a_folder_of_the_first_release_resumes_but_for_the_users_own_network(run, monkeypatch):
+    class Stop(Exception):
+        pass
+
+    def train(data, output, **options):
+        raise Stop(output.name)
+
+    monkeypatch.setattr(store, "train", train)
+    Path("report/models").mkdir(parents=True)
+    Path("report/settings.json").write_text(
+        '{"budget": "smoke", "train": "indoor", "val": null, "test": null, "seed": 0, '
+        '"key": null, "axes": null, "delay_rows": null}'
+    )
+    for name in "csinet-4", "custom-4":
+        Path(f"report/models/{name}.safetensors").write_text("finished")
+    with pytest.raises(Stop, match="ancinet-4"):  # the second in turn
+        reproduce("report", study.Settings("smoke"))
+    assert "custom-4.safetensors was trained with settings that were not recorded" in run.fails(
+        "reproduce --budget smoke --network ancinet.networks:CsiNet -o report"
+    )

@@ -27,8 +27,11 @@ def comparison_figure(cells: Sequence[Cell], measure: str, title: str | None) ->
         figures.draw_scores(axes, points if x == "bits" else _without_bits(points), x, measure)
         if len(by_panel) > 1:
             axes.set_title(f"CNR {cnr_db:g} dB".replace("inf", "∞"), fontsize=10)
+            axes.sharey(all_axes[0])
+    all_axes[0].autoscale(axis="y", enable=x != figures.MODEL)
     for unused in all_axes[len(by_panel) :]:
         unused.remove()
+    figures.move_legend_aside(figure)
     bars = f"one standard deviation over {seeds} seeds" if seeds > 1 else "95% intervals over the test users"
     figures.add_captions(figure, title, f"Bars are {bars}.")
     return figure

@@ -17,6 +17,7 @@ from ancinet.evaluation.labels import families, ratio_text
 from ancinet.evaluation.scores import Score
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tally import ratio_of
+from ancinet.training.run import plain
 
 
 def budgets_of(bits: Any) -> list[Any]:
@@ -77,7 +78,9 @@ def notes_on(runs: Sequence[Run], data: Split, options: CompareOptions) -> list[
     budgets = {fairness.budget_of(codec.record) for codec in trained}
     if len(budgets) == 1:
         start = " from a random start" if all(codec.record.get("start") == "random" for codec in trained) else ""
-        notes.append(f"each network was trained for {budgets.pop()}{start}")
+        notes.append(f"the networks trained here had {budgets.pop()} each{start}")
+    if options.train_cnr is not None and any(run.file for run in runs):
+        notes.append(f"trained at CNR {plain(options.train_cnr)} dB")
     short = [cell for cell in cells if cell.bits and cell.bits_written != cell.bits]
     notes += dict.fromkeys(f"{cell.method} writes {cell.bits_written} of {cell.bits} bits" for cell in short)
     return [*notes, first.note] if first.note else notes

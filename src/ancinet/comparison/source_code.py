@@ -71,7 +71,8 @@ class _Walk:
             return [function.__name__, self.describe(getattr(function, "__wrapped__", None))]
         codes = list(_nested(function.__code__))
         names = tuple(sorted({name for code in codes for name in code.co_names}))
-        outside = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        read = _arguments(codes, "LOAD_GLOBAL")
+        outside = {name: function.__globals__[name] for name in read if name in function.__globals__}
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         used = [function.__defaults__, function.__kwdefaults__, outside, enclosed, list(_imports(codes))]
         return [self._code(function.__code__, function.__doc__), self.describe(used, names)]
@@ -135,10 +136,13 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+def _arguments(codes: list[CodeType], operation: str) -> list[str]:
+    """The names that each `operation` in `codes` acts on."""
+    return [step.argval for code in codes for step in dis.get_instructions(code) if step.opname == operation]
+
+
 def _imports(codes: list[CodeType]) -> Iterator[ModuleType]:
     """The modules that a function imports as it runs."""
-    for code in codes:
-        for instruction in dis.get_instructions(code):
-            if instruction.opname == "IMPORT_NAME":
-                with suppress(ImportError, ValueError):  # it is optional, or relative
-                    yield import_module(instruction.argval)
+    for name in _arguments(codes, "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):  # it is optional, or relative
+            yield import_module(name)

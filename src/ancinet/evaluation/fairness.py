@@ -89,13 +89,17 @@ def _failures(networks: list[_Network]) -> list[str]:
 
 def _is_shipped(record: Record) -> bool:
     """By the course of its training, so that a copy of a shipped file is one too."""
-    return bool(record.get("history")) and record["history"] in _shipped_histories()
+    return bool(_course(record)) and _course(record) in _shipped_courses()
+
+
+def _course(record: Record) -> Any:
+    return record.get("history") or record.get("made_by")
 
 
 @cache
-def _shipped_histories() -> list[Any]:
-    histories = []
+def _shipped_courses() -> list[Any]:
+    courses = []
     for path in shipped_models(earlier=True).values():
         with safetensors.safe_open(path, "numpy") as file:
-            histories.append(json.loads(file.metadata()[METADATA_KEY])["record"].get("history"))
-    return histories
+            courses.append(_course(json.loads(file.metadata()[METADATA_KEY])["record"]))
+    return courses

@@ -53,6 +53,8 @@ INTERVALS = {
 }
 FLOOR_DB = -45
 MOST_TICKS = 9
+LEGEND_STYLE: dict[str, Any] = {"fontsize": 7.5, "handlelength": 3}
+CROWDED = 6  # curves, above which a legend leaves its panel
 AXIS_LABELS = {
     "cnr_db": "CNR (dB)",
     "bits": "bits a report",
@@ -113,6 +115,17 @@ def add_captions(figure: Figure, title: str | None, footnote: str | None = None)
         figure.supxlabel(_literal(footnote), fontsize=7.5, color="0.3", wrap=True)
 
 
+def move_legend_aside(figure: Figure) -> None:
+    """Where all panels have the same curves, put one legend beside them, in place of those that may hide a curve."""
+    labels = [axes.get_legend_handles_labels()[1] for axes in figure.axes]
+    if labels[0] and all(each == labels[0] for each in labels):
+        for axes in figure.axes:
+            axes.get_legend().remove()  # type: ignore[union-attr]
+        handles = figure.axes[0].get_legend_handles_labels()[0]
+        legend = figure.legend(handles=handles, loc="outside right center", frameon=False, **LEGEND_STYLE)
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+
+
 def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
     """Draw labelled curves, with a grid and a legend."""
     for label, colour, marker, dashes in zip(curves, cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
@@ -121,7 +134,7 @@ def draw_curves(axes: Any, curves: Curves, x_label: str, y_label: str) -> None:
         axes.plot(x, y, label=_in_legend(label), markevery=max(1, len(x) // 10), **style)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(color="0.88", linewidth=0.6)
-    axes.legend(fontsize=7.5, handlelength=3)
+    axes.legend(**LEGEND_STYLE)
 
 
 def _label(score: Score, scores: Sequence[Score], x: str) -> str:
@@ -279,6 +292,8 @@ def score_figure(scores: Sequence[Score], against: str | None = None, title: str
         figure, all_axes = panels(len(fields))
         for axes, name in zip(all_axes, fields, strict=True):
             draw_scores(axes, _at_one_snr(scores) if name == "sgcs" and x != "snr_db" else scores, x, name)
+    if len(figure.axes[0].lines) > CROWDED:
+        move_legend_aside(figure)
     add_captions(figure, title)
     return figure
 
