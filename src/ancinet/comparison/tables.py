@@ -19,23 +19,26 @@ class _Grid(NamedTuple):
 
 def _grid(cells: Sequence[Cell]) -> _Grid:
     """CNRs go across in place of a lone column."""
-    columns = list(dict.fromkeys(map(_feedback, sorted(cells, key=_column_order))))
+    columns = list(dict.fromkeys(_feedback(cell, cells) for cell in sorted(cells, key=_column_order)))
     cnrs = list(dict.fromkeys(f"CNR {cell.cnr_db:g} dB" for cell in cells))
     are_cnrs_across = len(columns) == 1 and len(cnrs) > 1
     blocks: dict[str, dict[str, dict[str, Cell]]] = {}
     for cell in cells:
         cnr = f"{cell.cnr_db:g}"
         block = blocks.setdefault("" if are_cnrs_across else cnr, {})
-        column = f"CNR {cnr} dB" if are_cnrs_across else _feedback(cell)
+        column = f"CNR {cnr} dB" if are_cnrs_across else _feedback(cell, cells)
         block.setdefault(row_label(cell, cells), {})[column] = cell
     return _Grid(cnrs if are_cnrs_across else columns, blocks)
 
 
-def _feedback(cell: Cell) -> str:
-    """A codec that sends bits where the others send floats has a column of its own."""
-    if cell.ratio and not cell.bits:
+def _feedback(cell: Cell, cells: Sequence[Cell]) -> str:
+    if cell.bits:
+        return f"{cell.bits} bits"
+    if cell.ratio:
         return f"ratio {ratio_text(cell.ratio)}"
-    return f"{cell.bits or cell.bits_written} bits"
+    # It sends bits where the others send floats, so it has a column of its own. Their number may depend on the CNR.
+    lengths = sorted({each.bits_written or 0 for each in cells if each.method == cell.method})
+    return f"{lengths[0]} to {lengths[-1]} bits" if len(lengths) > 1 else f"{lengths[0]} bits"
 
 
 def _column_order(cell: Cell) -> tuple[int, float]:

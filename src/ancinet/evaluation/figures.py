@@ -143,7 +143,7 @@ def _label(score: Score, scores: Sequence[Score], x: str) -> str:
     for name, form in SWEPT.items():
         values = {getattr(each, name) for each in scores} - {None}
         if name != x and len(values) > 1 and getattr(score, name) is not None:
-            label += ", " + form.format(getattr(score, name))
+            label += ", " + form.format(getattr(score, name)).replace("inf", "∞")
     return label
 
 

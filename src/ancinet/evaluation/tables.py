@@ -13,6 +13,8 @@ from typing import Any
 from ancinet.evaluation.latex import escaped
 from ancinet.evaluation.scores import SERIES_FIELDS, TIME_FIELDS, Score
 
+GAP = "  "  # between the columns of plain text
+
 
 class Best(str):
     """A cell that is set in bold."""
@@ -59,8 +61,8 @@ class Table:
         lines = []
         for index, (first, *others) in enumerate(rows, start=-1):
             if index == 0 or index in self.breaks:
-                lines.append("-" * (sum(widths) + len(widths) - 2))
-            lines.append(" ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip())
+                lines.append("-" * (sum(widths) + len(GAP) * (len(widths) - 1)))
+            lines.append(GAP.join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip())
         return "\n".join([*lines, *self.notes])
 
 
