@@ -10,7 +10,9 @@ import pytest
 import ancinet
 from ancinet.comparison import rehearsal, store
 from ancinet.comparison.data import split
-from ancinet.comparison.options import CompareOptions
+from ancinet.comparison.methods import Method
+from ancinet.comparison.options import CompareOptions, NetworkOptions
+from ancinet.comparison.plan import plan
 from ancinet.sources.pairs import Pairs
 
 MINE = """
@@ -209,6 +211,14 @@ def test_codebooks_go_under_their_budgets_and_the_highest_sgcs_is_best():
     assert "etype2 writes 111 of 128 bits" in table.notes
     assert f"{max(float(row[4]) for row in table.rows[2:]):.3f}*" in table.text()
     assert [axes.get_title() for axes in comparison.figure().axes] == ["CNR 0 dB", "CNR ∞ dB"]
+
+
+def test_a_network_of_precoders_is_trained_for_each_budget_of_bits():
+    options = CompareOptions(rank=2, bits="128,64", seeds=1, cnr=10)
+    methods = [Method(name, {"codec": name}) for name in ("csinet", "klt")]
+    entrants = plan(methods, split("indoor", options, {}, precoders=True), options, NetworkOptions())
+    planned = [(each.budgets, *map(each.job.options.get, ("rank", "bits", "ratio"))) for each in entrants]
+    assert planned == [((64,), 2, 64, None), ((128,), 2, 128, None), ((64, 128), None, None, "1/16")]
 
 
 @pytest.mark.parametrize(

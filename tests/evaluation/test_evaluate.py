@@ -60,7 +60,7 @@ def test_channel_and_precoder_codecs_meet_on_sgcs(clean):
 
 def test_a_models_name_stays_text():
     table = Table(["model", "x"], [["=cmd|a_b%", "-1.5"]])
-    assert table.csv() == "model,x\n'=cmd|a_b%,-1.5\n" and r"=cmd|a\_b\% & $-$1.5" in table.latex()
+    assert table.csv() == "model,x\n'=cmd|a_b%,-1.5\n" and r"=cmd$|$a\_b\% & $-$1.5" in table.latex()
 
 
 def test_a_timing_offset_does_not_change_a_channel_codecs_precoders(clean, tmp_path):

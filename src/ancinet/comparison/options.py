@@ -45,6 +45,7 @@ class NetworkOptions:
     network_settings: Annotated[Any, "Keywords, as in width=32,depth=2, for your networks or else for ours."] = None
     loss: Annotated[Any, "nmse, mse, sgcs, or your own function of (outputs, targets), as module:name."] = None
     optimiser: Annotated[Any, "Your own, made from the parameters, such as torch.optim:AdamW."] = None
+    quantiser: Annotated[str | None, "For precoders: 2-bit, or entropy. [default: 2-bit, with --bits alone]"] = None
     recipe: Annotated[Any, "fast, or paper."] = "fast"
     learning_rate: Annotated[float | None, "Adam's rate. [default: each network's own]"] = None
     batch: Annotated[int | None, "Samples a step. [default: each network's own]"] = None

@@ -5,7 +5,7 @@ import re
 import zlib
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from ancinet.backends.devices import choose_device
 from ancinet.codecs.options import DEFAULT_RATIO
@@ -15,7 +15,7 @@ from ancinet.comparison.data import Split
 from ancinet.comparison.methods import Method, listed
 from ancinet.comparison.options import CompareOptions, NetworkOptions
 from ancinet.comparison.store import Job
-from ancinet.core.errors import AncinetError, blame
+from ancinet.core.errors import AncinetError, blame, whole_number
 from ancinet.core.options import flag, given
 from ancinet.csi.cnr import Cnrs
 from ancinet.training.neural import DEFAULT_MINUTES
@@ -24,12 +24,20 @@ from ancinet.training.run import plain
 BUDGETS = {"minutes", "epochs"}
 
 
+class Size(NamedTuple):
+    """What sets the length of a model's codeword, if anything does."""
+
+    ratio: Fraction | None = None
+    bits: int | None = None
+
+
 @dataclass(frozen=True)
 class Entrant:
-    """One model in the comparison. That of a ready method has no seed and no job."""
+    """One model in the comparison, and the `budgets` of bits that it is scored at. A ready one has no seed or job."""
 
     method: Method
-    ratio: Fraction | None = None
+    budgets: tuple[int | None, ...]
+    size: Size = Size()
     seed: int | None = None
     job: Job | None = None
 
@@ -40,21 +48,30 @@ class Entrant:
 
 def plan(methods: list[Method], data: Split, options: CompareOptions, shared: NetworkOptions) -> list[Entrant]:
     """Seed by seed, so that a run that is stopped early has a whole table of fewer seeds."""
-    ratios = _ratios(DEFAULT_RATIO if options.ratio is None else options.ratio)
+    budgets = _budgets(options.bits)
     for_networks = {name: value for name, value in given(shared).items() if name != "network_settings"}
     if not any(method.is_neural for method in methods):
         for name in for_networks.keys() - BUDGETS - {"device"}:
             raise AncinetError(f"{flag(name)} is for networks that are trained, and none is named")
-    entrants = [Entrant(method) for method in methods if method.ready]
+    entrants = [Entrant(method, budgets) for method in methods if method.ready]
     for seed in range(options.seeds):
         for method in (method for method in methods if not method.ready):
-            common = data.options | _of_pairs(method, options) | _of_network(method, for_networks)
-            for ratio in _ratios_of(method, ratios):
-                own = method.options | {"ratio": ratio and str(ratio), "seed": seed}
-                job = Job(_name(method, ratio, seed), data.training, common | own, data.contents)
-                entrants.append(Entrant(method, ratio, seed, job))
+            common = data.options | _of_pairs(method, options, data) | _of_network(method, for_networks)
+            for size in _sizes(method, options):
+                own = method.options | {"ratio": size.ratio and str(size.ratio), "seed": seed}
+                if size.bits:
+                    own["bits"] = size.bits
+                job = Job(_name(method, size, seed), data.training, common | own, data.contents)
+                entrants.append(Entrant(method, (size.bits,) if size.bits else budgets, size, seed, job))
     _check_names(entrants)
     return entrants
+
+
+def _budgets(bits: Any) -> tuple[int | None, ...]:
+    """In rising order, or None alone for each codec's own default."""
+    with blame(f"--bits takes numbers separated by commas, got {bits}"):
+        numbers = [int(each) if isinstance(each, str) else each for each in listed(bits)]
+    return tuple(sorted({whole_number(number, "--bits", 1) for number in numbers})) or (None,)
 
 
 def _ratios(ratios: Any) -> list[Fraction]:
@@ -66,21 +83,29 @@ def _ratios(ratios: Any) -> list[Fraction]:
     return sorted(fractions, reverse=True)
 
 
-def _ratios_of(method: Method, ratios: list[Fraction]) -> list[Any]:
+def _sizes(method: Method, options: CompareOptions) -> list[Size]:
+    """One for each of the method's models of one seed."""
     if "ratio" in method.options:
-        return _ratios(method.options["ratio"])
-    # A codec that always writes bits has no codeword for a ratio to describe.
-    return ratios if method.takes("ratio") and method.kind.default_bits is None else [None]
+        return [Size(ratio) for ratio in _ratios(method.options["ratio"])]
+    ratios = _ratios(DEFAULT_RATIO if options.ratio is None else options.ratio)
+    learns_precoders = is_network(method.codec) and (options.rank is not None or method.kind.task == "precoder")
+    if learns_precoders and "bits" in method.options:
+        return [Size()]
+    if learns_precoders and options.ratio is None and options.bits is not None:
+        return [Size(bits=bits) for bits in _budgets(options.bits)]
+    if method.takes("ratio") and method.kind.default_bits is None:
+        return [Size(ratio) for ratio in ratios]
+    return [Size()]  # it always writes bits, and has no codeword for a ratio to describe
 
 
-def _of_pairs(method: Method, options: CompareOptions) -> dict[str, Any]:
+def _of_pairs(method: Method, options: CompareOptions, data: Split) -> dict[str, Any]:
     """What says which examples a method learns from, less what its codec has no use for."""
     cnrs = Cnrs.parse(options.cnr if options.train_cnr is None else options.train_cnr)
-    chosen = {
-        "cnr": (":" if cnrs.is_range else ",").join(f"{value:g}" for value in cnrs.values),
-        "noise": options.noise,
-        "samples": options.train_samples,
-    }
+    chosen: dict[str, Any] = {}
+    if not data.test.link.holds_precoders:
+        chosen["cnr"] = (":" if cnrs.is_range else ",").join(f"{value:g}" for value in cnrs.values)
+        chosen["noise"] = options.noise
+    chosen["samples"] = options.train_samples
     # The other codecs code the channel, and the base station makes precoders of that.
     if is_network(method.codec) or method.kind.task == "precoder":
         chosen |= {"rank": options.rank, "subbands": options.subbands}
@@ -102,14 +127,16 @@ def _of_network(method: Method, shared: dict[str, Any]) -> dict[str, Any]:
     return options | {"device": str(device)} if is_network(method.codec) else options
 
 
-def _name(method: Method, ratio: Fraction | None, seed: int) -> str:
+def _name(method: Method, size: Size, seed: int) -> str:
     """From what the method is and not from its label, so that a new label trains nothing again."""
     parts = [full_name(imported(method.options["network"])) if method.codec == CUSTOM else method.codec]
     own = {name: value for name, value in method.options.items() if name not in ("codec", "network", "ratio")}
     if own:
         parts.append(f"{zlib.crc32(json.dumps(own, sort_keys=True, default=plain).encode()):08x}")
-    if ratio:
-        parts.append(f"{ratio.numerator}in{ratio.denominator}")
+    if size.ratio:
+        parts.append(f"{size.ratio.numerator}in{size.ratio.denominator}")
+    if size.bits:
+        parts.append(f"{size.bits}bits")
     return re.sub(r"[^\w.-]+", ".", "-".join([*parts, f"seed{seed}"]))
 
 

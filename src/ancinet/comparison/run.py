@@ -15,7 +15,7 @@ from ancinet.comparison import rehearsal, scoring
 from ancinet.comparison.data import Split, split
 from ancinet.comparison.methods import Method, gather_methods
 from ancinet.comparison.options import CompareOptions, NetworkOptions
-from ancinet.comparison.plan import Entrant, plan
+from ancinet.comparison.plan import Entrant, Size, plan
 from ancinet.comparison.results import Comparison, write_results
 from ancinet.comparison.store import Job, ModelStore
 from ancinet.core.atomic import PathLike, output_folder
@@ -56,19 +56,18 @@ def compare(
     """
     options = gather(CompareOptions, keywords)
     shared = gather(NetworkOptions, keywords)
-    budgets = scoring.budgets_of(options.bits)
     chosen = [
         _on_device(each, shared.device) for each in gather_methods(methods, options, shared.network_settings, label)
     ]
     users = split(data, options, keywords, _wants_precoders(chosen, options))
     options = _for_data(options, users)
     entrants = plan(chosen, users, options, shared)
-    update = on_progress or (lambda done, text: None)
+    update = on_progress or _ignore
     with _folder(output) as root:
         codecs = _models(entrants, ModelStore(root, OWNER), users, options, force, update)
-        scores = scoring.scores_of(codecs, users, options, lambda done: update(done, "scoring"))
+        scores = scoring.scores_of(entrants, codecs, users, options, update)
         entrants.sort(key=lambda entrant: [method.label for method in chosen].index(entrant.method.label))
-        runs = scoring.runs_of(entrants, codecs, scores, budgets)
+        runs = scoring.runs_of(entrants, codecs, scores)
         comparison = Comparison(runs, scoring.notes_on(runs, users, options), options.title)
         if output is not None:
             write_results(comparison, root)
@@ -134,17 +133,30 @@ def _models(
 def _rehearse(
     entrants: list[Entrant], finished: dict[str, Codec], users: Split, options: CompareOptions
 ) -> dict[str, Codec]:
-    """For each entrant, by name, a model of its method and ratio that has been scored on a few test users."""
-    by_kind = {(each.method.label, each.ratio): finished[each.name] for each in entrants if each.name in finished}
+    """For each entrant, by name, a model of its method and size that has been scored on a few test users."""
+    kinds: dict[tuple[str, Size], list[Entrant]] = {}
+    for entrant in entrants:
+        kinds.setdefault((entrant.method.label, entrant.size), []).append(entrant)
+    like = {}
     with rehearsal.silenced(log):
-        for entrant in entrants:
-            if entrant.job and (entrant.method.label, entrant.ratio) not in by_kind:
-                try:
-                    by_kind[entrant.method.label, entrant.ratio] = rehearsal.stand_in(entrant.job)
-                except AncinetError as error:
-                    raise AncinetError(f"{entrant.method.label}: {error}") from error
-        scoring.scores_of({str(kind): codec for kind, codec in by_kind.items()}, users.briefly(), options)
-    return {entrant.name: by_kind[entrant.method.label, entrant.ratio] for entrant in entrants}
+        for seeds in kinds.values():
+            codec = next((finished[each.name] for each in seeds if each.name in finished), None) or _stand_in(seeds[0])
+            like |= {each.name: codec for each in seeds}
+        first_seeds = [seeds[0] for seeds in kinds.values()]
+        scoring.scores_of(first_seeds, like, users.briefly(), options, _ignore)
+    return like
+
+
+def _stand_in(entrant: Entrant) -> Codec:
+    assert entrant.job is not None  # a ready model stands for itself
+    try:
+        return rehearsal.stand_in(entrant.job)
+    except AncinetError as error:
+        raise AncinetError(f"{entrant.method.label}: {error}") from error
+
+
+def _ignore(done: float, text: str) -> None:
+    """Where nobody follows the progress."""
 
 
 def _forecast(waiting: list[Job], total: int, like: dict[str, Codec]) -> str:

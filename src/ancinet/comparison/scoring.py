@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ancinet.codecs.base import Codec
 from ancinet.comparison.data import Split
-from ancinet.comparison.methods import listed
 from ancinet.comparison.options import CompareOptions
 from ancinet.comparison.plan import Entrant
 from ancinet.comparison.rehearsal import silenced
 from ancinet.comparison.runs import Cell, Run, cells_of
-from ancinet.core.errors import blame
 from ancinet.evaluation import fairness
 from ancinet.evaluation.labels import families, ratio_text
 from ancinet.evaluation.scores import Score
@@ -20,29 +17,34 @@ from ancinet.evaluation.tally import ratio_of
 from ancinet.training.run import plain
 
 
-def budgets_of(bits: Any) -> list[Any]:
-    """The budgets of bits in rising order, or [None] for each codec's own default."""
-    with blame(f"--bits takes numbers separated by commas, got {bits}"):
-        return sorted({int(each) if isinstance(each, str) else each for each in listed(bits)}) or [None]
-
-
 def scores_of(
+    entrants: Sequence[Entrant],
     codecs: Mapping[str, Codec],
     data: Split,
     options: CompareOptions,
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: Callable[[float, str], None],
 ) -> list[Score]:
-    """What `evaluate` gives, without its note, which knows nothing of methods and seeds."""
+    """What `evaluate` gives for the entrants' `codecs`, by name. Its note is silenced: it knows nothing of seeds."""
     task = {name: getattr(options, name) for name in ("cnr", "noise", "samples", "seed", "rank", "subbands")}
-    with silenced(fairness.log):
-        return evaluate(codecs, data.test, bits=budgets_of(options.bits), on_progress=on_progress, **task)
+    if any(codec.task == "precoder" for codec in codecs.values()):
+        task["precoders"] = True  # for those too that are scored apart from such a codec
+    by_budgets: dict[tuple[int | None, ...], dict[str, Codec]] = {}
+    for entrant in entrants:
+        by_budgets.setdefault(entrant.budgets, {})[entrant.name] = codecs[entrant.name]
+    scores = []
+    for index, (budgets, models) in enumerate(by_budgets.items()):
+
+        def report(done: float, index: int = index) -> None:
+            on_progress((index + done) / len(by_budgets), "scoring")
+
+        with silenced(fairness.log):
+            scores += evaluate(models, data.test, bits=budgets, on_progress=report, **task)
+    return scores
 
 
-def runs_of(
-    entrants: Sequence[Entrant], codecs: Mapping[str, Codec], scores: Sequence[Score], budgets: list[Any]
-) -> list[Run]:
+def runs_of(entrants: Sequence[Entrant], codecs: Mapping[str, Codec], scores: Sequence[Score]) -> list[Run]:
     """Each entrant's `scores`, under its method's label. Ready models that differ only in ratio share one."""
-    ratios = [float(each.ratio) if each.ratio else _own_ratio(codecs[each.name]) for each in entrants]
+    ratios = [_ratio(entrant, codecs[entrant.name]) for entrant in entrants]
     shared = families((each.method.label, ratio) for each, ratio in zip(entrants, ratios, strict=True))
     note = fairness.fairness_note((shared[each.method.label], codecs[each.name]) for each in entrants)
     runs = []
@@ -51,14 +53,17 @@ def runs_of(
         file = f"{entrant.name}.safetensors" if entrant.job else None
         own = [replace(score, model=label, note=note) for score in scores if score.model == entrant.name]
         for cnr_db in dict.fromkeys(score.cnr_db for score in own):
-            for bits in budgets:
+            for bits in entrant.budgets:
                 score = _within(bits, [score for score in own if score.cnr_db == cnr_db])
                 runs.append(Run(label, ratio, bits, entrant.seed, score, codecs[entrant.name], file))
     return runs
 
 
-def _own_ratio(codec: Codec) -> float | None:
-    return ratio_of(codec, codec.codeword_size) if codec.default_bits is None else None
+def _ratio(entrant: Entrant, codec: Codec) -> float | None:
+    """As it was asked for, or else a model's own. One whose length is counted in bits has none."""
+    if entrant.size.ratio:
+        return float(entrant.size.ratio)
+    return None if entrant.size.bits or codec.default_bits else ratio_of(codec, codec.codeword_size)
 
 
 def _within(bits: int | None, scores: list[Score]) -> Score:
