@@ -51,6 +51,7 @@ def forget_modules():
 @pytest.fixture(autouse=True)
 def files(run, oblong, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(rehearsal, "TIMED_MINUTES", 1e-6)
     np.save("users.npy", oblong)
     Path("mine.py").write_text(MINE)
     Path("my_layers.py").write_text(LAYERS)
@@ -166,6 +167,17 @@ def test_mistakes_get_one_line_before_any_training(run, trained, options, cause)
     assert not trained
 
 
+def test_the_time_that_is_foretold_is_that_of_the_models_still_to_train(run, caplog, monkeypatch):
+    def stop(data, output, **options):
+        raise KeyboardInterrupt
+
+    run(f"compare --codec klt --seeds 1 {FILE}")
+    monkeypatch.setattr(store, "train", stop)
+    with pytest.raises(KeyboardInterrupt):
+        ancinet.compare(["klt", "mine:Net"], "users.npy", seeds=2, minutes=100, output="out")
+    assert "3 of 4 models to train, in about 3 h 50 min" in caplog.text
+
+
 def test_training_and_validation_never_see_a_test_user(oblong):
     users = split(oblong, CompareOptions(), {}, precoders=False)
     pairs = Pairs(users.training)
@@ -188,8 +200,7 @@ def test_settings_go_to_the_networks_that_take_them(run):
     assert [int(row["handset_parameters"]) for row in rows("runs.csv")] == [192 * 12 + 12, 192 * 12]
 
 
-def test_epochs_are_shared_among_stages_and_a_budget_of_ones_own_is_noted(caplog, monkeypatch):
-    monkeypatch.setattr(rehearsal, "TIMED_MINUTES", 1e-6)
+def test_epochs_are_shared_among_stages_and_a_budget_of_ones_own_is_noted(caplog):
     methods = {"two": "mine:TwoStage", "one": {"network": "mine:TwoStage", "end_to_end": True}}
     equal = ancinet.compare(methods, "users.npy", epochs=2, seeds=1, output="out")
     assert [run.codec.record["budget"] for run in equal.runs] == [{"epochs": 1}, {"epochs": 2}]

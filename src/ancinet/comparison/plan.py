@@ -37,7 +37,7 @@ class Entrant:
 
     method: Method
     budgets: tuple[int | None, ...]
-    size: Size = Size()
+    size: Size
     seed: int | None = None
     job: Job | None = None
 
@@ -53,7 +53,7 @@ def plan(methods: list[Method], data: Split, options: CompareOptions, shared: Ne
     if not any(method.is_neural for method in methods):
         for name in for_networks.keys() - BUDGETS - {"device"}:
             raise AncinetError(f"{flag(name)} is for networks that are trained, and none is named")
-    entrants = [Entrant(method, budgets) for method in methods if method.ready]
+    entrants = [Entrant(method, budgets, Size()) for method in methods if method.ready]
     for seed in range(options.seeds):
         for method in (method for method in methods if not method.ready):
             common = data.options | _of_pairs(method, options, data) | _of_network(method, for_networks)

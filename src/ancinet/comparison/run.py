@@ -137,7 +137,7 @@ def _rehearse(
     kinds: dict[tuple[str, Size], list[Entrant]] = {}
     for entrant in entrants:
         kinds.setdefault((entrant.method.label, entrant.size), []).append(entrant)
-    like = {}
+    like: dict[str, Codec] = {}
     with rehearsal.silenced(log):
         for seeds in kinds.values():
             codec = next((finished[each.name] for each in seeds if each.name in finished), None) or _stand_in(seeds[0])
