@@ -14,7 +14,7 @@ from ancinet.core.errors import AncinetError, choose
 from ancinet.evaluation.options import TimeOptions
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
-Label = Annotated[list[str] | None, Option(help="Call a model something else, as NAME=TEXT. Give it once for each.")]
+Label = Annotated[list[str] | None, Option(metavar="NAME=TEXT", help="Call a model by another name. Once for each.")]
 
 
 @o.offers(TimeOptions, Settings, ReadOptions, ScenarioOptions)

@@ -105,7 +105,9 @@ def _conditions(cells: Sequence[Cell], options: CompareOptions) -> str:
     budgets = {cell.bits for cell in cells if cell.bits}
     has_several_cnrs = len({cell.cnr_db for cell in cells}) > 1
     if len(ratios) == 1 and (budgets or has_several_cnrs):
-        conditions.append(f"ratio {ratio_text(ratios.pop())}")
+        methods = ", ".join(dict.fromkeys(cell.method for cell in cells if cell.ratio))
+        whose = "" if all(cell.ratio for cell in cells) else f" ({methods})"
+        conditions.append(f"ratio {ratio_text(ratios.pop())}{whose}")
     if len(budgets) == 1 and has_several_cnrs:
         conditions.append(f"{budgets.pop()} bits")
     return "".join(f", {condition}" for condition in conditions)
