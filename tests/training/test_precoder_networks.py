@@ -157,7 +157,7 @@ def test_the_commands_take_a_network_of_the_users_own(run):
     run(f"encode m.safetensors w.npz {network} -o f.csi")
     assert "90 bits" in run("inspect f.csi")
     run(f"decode m.safetensors f.csi {network} -o out.npy")
-    assert np.load("out.npy").shape == (100, 2, SUBBANDS, PANEL.ports)
+    assert np.load("out.npy").shape == (100, 1, 2, SUBBANDS, PANEL.ports)
     assert "SGCS" in run(f"evaluate m.safetensors {network} --data w.npz")
 
 

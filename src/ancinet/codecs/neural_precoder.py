@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ancinet.backends.runner import one_torch_thread, to_channels, to_planes
+from ancinet.backends.runner import one_torch_thread, to_planes
 from ancinet.bitstream import sharing
 from ancinet.bitstream.precoder_quantisers import ENTROPY, LEVEL_BITS, QUANTISERS, TWO_BIT, ScalarQuantiser
 from ancinet.codecs.base import Cost
 from ancinet.codecs.neural import NeuralCodec
-from ancinet.core.arrays import Shape, Tensors
+from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.csi.data import Csi
 from ancinet.csi.link import MAX_RANK, Link, Panel
@@ -20,6 +20,11 @@ from ancinet.networks.orientation import Orientation
 
 TRAINER = "ancinet.training.precoders:train_precoder_network"
 LEAST_CODEWORD_BITS = 16  # the entropy coder's own header takes up to 13
+
+
+def _as_complex(planes: torch.Tensor) -> Channels:
+    """[sample, subband, port]. Unlike a view of the planes, it serves for no samples too."""
+    return torch.complex(planes[:, 0], planes[:, 1]).contiguous().numpy()
 
 
 class NeuralPrecoderCodec(NeuralCodec):
@@ -77,7 +82,7 @@ class NeuralPrecoderCodec(NeuralCodec):
         layers = csi.link.receivers
         with torch.inference_mode(), one_torch_thread():
             oriented, codes = self.orientation(to_planes(csi.plain))
-        codewords = self.compress(to_channels(oriented))
+        codewords = self.compress(_as_complex(oriented))
         if bits is None:
             floats = np.column_stack([codewords, codes.float().numpy()])
             return floats.reshape(len(csi), layers * floats.shape[1])
@@ -96,7 +101,7 @@ class NeuralPrecoderCodec(NeuralCodec):
         oriented = to_planes(self.expand(codewords))
         with torch.inference_mode(), one_torch_thread():
             precoders = self.orientation.restored(oriented, torch.from_numpy(codes))
-        return Csi.of_values(to_channels(precoders), link)
+        return Csi.of_values(_as_complex(precoders), link)
 
     def pack_layers(self, codewords: np.ndarray, codes: np.ndarray, bits: int) -> np.ndarray:
         """Payloads of `bits` bits, uint8 [layer, byte], of `codewords` [layer, size] and orientations [layer]."""

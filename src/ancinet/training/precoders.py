@@ -32,8 +32,10 @@ from ancinet.core.options import flag, given
 from ancinet.csi.link import Link
 from ancinet.csi.metrics import sgcs_of_error_db
 from ancinet.csi.precoders import precoding_panel
+from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.orientation import Orientation
 from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
+from ancinet.training.batches import as_tensor
 from ancinet.training.checkpoint import RunState
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
@@ -150,6 +152,14 @@ def missed_shares(outputs: Tensor, targets: Tensor) -> SampleErrors:
 class PrecoderTraining(NeuralTraining):
     codec_class = NeuralPrecoderCodec
     quantiser_class: Any = UnscaledQuantiser
+
+    @torch.no_grad()
+    def _already_works(self, network: Autoencoder) -> bool:
+        """Whether its class has loaded trained weights: those give over half of what chance leaves."""
+        pairs = self.data.pairs(0, 16)
+        found = sample_sgcs(network.eval()(as_tensor(pairs.noisy)), as_tensor(pairs.best)).mean()
+        chance = 1 / self.data.shape[1]
+        return bool(found > (1 + chance) / 2)
 
     def _stage(self, name: str) -> Stage:
         stage = super()._stage(name)
