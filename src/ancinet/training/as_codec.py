@@ -20,8 +20,8 @@ from ancinet.core.options import takes
 from ancinet.csi.metrics import nmse_db, sgcs
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.training.batches import Batch, as_tensor
+from ancinet.training.codewords import fit_quantiser
 from ancinet.training.dataset import GROUPS, PlaneDataset, PrecoderSupply, Supply, open_supply
-from ancinet.training.neural import fit_quantiser
 from ancinet.training.train import finish
 
 QUANTISER_SAMPLES = 16384

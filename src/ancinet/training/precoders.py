@@ -35,12 +35,14 @@ from ancinet.csi.precoders import precoding_panel
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.orientation import Orientation
 from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
+from ancinet.training.assembly import named_models
 from ancinet.training.batches import as_tensor
 from ancinet.training.checkpoint import RunState
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
-from ancinet.training.neural import DEFAULT_MINUTES, NeuralTraining, named_models, recipe_of
+from ancinet.training.neural import DEFAULT_MINUTES, NeuralTraining
 from ancinet.training.precoder_data import PrecoderData
+from ancinet.training.rates import recipe_of
 from ancinet.training.run import Run
 from ancinet.training.step import SampleErrors, Stage
 
