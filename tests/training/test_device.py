@@ -164,7 +164,9 @@ def test_the_layers_give_the_plain_networks_outputs_and_gradients(name, fixed_st
     for output in outputs:
         (output * planes).sum().backward()
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
-    ours, theirs = (torch.cat([p.grad.flatten() for p in each.parameters()]) for each in (network, plain))
+    # STNet's queries have no effect, and so no gradient.
+    used = [name for name, parameter in plain.named_parameters() if parameter.grad is not None]
+    ours, theirs = (torch.cat([each.get_parameter(name).grad.flatten() for name in used]) for each in (network, plain))
     assert (ours - theirs).norm() < 0.02 * theirs.norm()
     assert not needs_host(network, planes.shape)
 

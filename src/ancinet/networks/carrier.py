@@ -48,12 +48,13 @@ class Carrier:
     ) -> None:
         """Finish what `Autoencoder.start_codec` does, once the encoder's other layers pass the planes through."""
         inputs = starts.few(inputs)
-        features = encoder.features(inputs)
+        features = encoder.features(inputs) - _background(encoder, inputs)
         if keep_decoder:
             _invert_decoder(encoder, decoder, inputs, features)
         elif isinstance(decoder, Decoder):
             self._set_to_klt(encoder, decoder, targets)
         self._restore_means(encoder, features, padded_to(encoder.shape, inputs))
+        encoder.dense.bias.copy_(-encoder.dense.weight @ _background(encoder, inputs).flatten())
 
     def _set_to_klt(self, encoder: Encoder, decoder: Decoder, targets: Tensor) -> None:
         """Give both dense layers the KLT of the planes `targets`, with the decoder's as `end_decoder` needs it."""
@@ -68,16 +69,14 @@ class Carrier:
 
     def _restore_means(self, encoder: Encoder, features: Tensor, inputs: Tensor) -> None:
         """Let the dense layer estimate what the norms took from the planes `inputs`, from their `features`."""
-        mean = features.mean(dim=0)
-        kept = self._tokens(features - mean).double()
-        lost = self.gain * self._tokens(inputs - inputs.mean(dim=0)) - kept
+        kept = self._tokens(features).double()
+        lost = self.gain * self._tokens(inputs) - kept
         gram = kept.T @ kept
         identity = torch.eye(self.width)
         correction = torch.linalg.solve(gram + RIDGE * gram.diag().mean() * identity, kept.T @ lost)
         restoring = identity + correction.float()
         dense = encoder.dense
         dense.weight.copy_(self._on_tokens(lambda tokens: tokens @ restoring.T, dense.weight, encoder.shape))
-        dense.bias.copy_(-dense.weight @ mean.flatten())
 
     def _tokens(self, planes: Tensor) -> Tensor:
         """Planes [sample, 2, delay, angle] as [token, width]."""
@@ -101,12 +100,17 @@ def silence(layer: nn.Module) -> None:
         parameter.zero_()
 
 
+def _background(encoder: Encoder, inputs: Tensor) -> Tensor:
+    """The features of one empty sample, of the shape of those in `inputs`."""
+    return encoder.features(torch.zeros_like(inputs[:1]))
+
+
 def _invert_decoder(encoder: Encoder, decoder: nn.Module, inputs: Tensor, features: Tensor) -> None:
     """Start the dense layer as the inverse of a trained decoder's, at the scale that best recovers `inputs`."""
     if not (isinstance(decoder, Decoder) and decoder.shape == encoder.shape):
         return
     inverse = torch.linalg.pinv(decoder.dense.weight, rtol=0.05)
-    codewords = (features - features.mean(dim=0)).flatten(1)[:TRIAL_SAMPLES] @ inverse.T
+    codewords = features.flatten(1)[:TRIAL_SAMPLES] @ inverse.T
     decoder.eval()
     scales = [2.0**octave for octave in range(-4, 8)]
     scale = min(scales, key=lambda scale: float((decoder(scale * codewords) - inputs[:TRIAL_SAMPLES]).norm()))

@@ -13,6 +13,7 @@ from ancinet.networks import starts
 from ancinet.networks.autoencoder import DOUBLE_RATES, Autoencoder
 from ancinet.networks.crnet import Branches
 from ancinet.networks.layers import SLOPE, Decoder, Encoder, Unit
+from ancinet.networks.scales import calibrate_norms
 
 WIDTH = 32  # channels of the branch that mixes the real and imaginary parts
 SQUEEZED = 2  # numbers inside its gate
@@ -26,7 +27,7 @@ def _calibrate_about_zero(units: nn.Module, planes: Tensor) -> None:
     """Scale each of the units to its input, and leave the bend of its leaky ReLU at zero."""
     for unit in units.modules():
         if isinstance(unit, Unit):
-            starts.calibrate(unit, planes)
+            calibrate_norms(unit, planes)
             unit.norm.get_buffer("running_mean").zero_()
             planes = unit(planes)
 
@@ -133,9 +134,12 @@ class CLNet(Autoencoder):
         super().start_codec(inputs, targets, keep_decoder)
         if keep_decoder:
             return
+        encoder: Any = self.encoder
         decoder: Any = self.decoder
+        empty = torch.zeros_like(inputs[:1])
+        encoder.dense.bias -= encoder(empty)[0]  # an empty sample's codeword is zero, where the decoder's ReLUs bend
         first, *blocks, _ = decoder.refine
-        planes = decoder.dense(self.encoder(starts.few(inputs))).unflatten(1, (2, *decoder.shape))
+        planes = decoder.dense(encoder(starts.few(inputs))).unflatten(1, (2, *decoder.shape))
         _calibrate_about_zero(first, planes)
         planes = first(planes)
         linear = nn.functional.leaky_relu(planes, 1 / SLOPE)

@@ -15,6 +15,7 @@ from ancinet.networks.autoencoder import Autoencoder, Tuning
 from ancinet.networks.carrier import Carrier, padded_to, silence
 from ancinet.networks.clnet import Block
 from ancinet.networks.layers import Decoder, Encoder, Unit, convolution
+from ancinet.networks.scales import calibrate_norms
 
 WINDOW = 8  # entries a side
 STEM_WIDTH = 16  # channels
@@ -195,7 +196,7 @@ class Refine(nn.Module):
         starts.pass_through(self.side)
         for unit in self.side[0], *self.side[1].branch_ends():
             unit.norm.weight *= SIDE_GAIN
-        starts.calibrate(self.side, planes)
+        calibrate_norms(self.side, planes)
         silence(self.stem)
         self.stem.weight[:, :, 2, 2] = torch.eye(2)
         self.transformer.start(carrier)
