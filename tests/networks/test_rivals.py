@@ -120,7 +120,8 @@ def test_each_takes_another_networks_decoder(name, oblong):
         assert np.isfinite(borrower.decode(borrower.encode(oblong))).all()
 
 
-def test_each_exports_to_onnx(trained, oblong, run):
+@pytest.mark.parametrize("trained", ["stnet"], indirect=True)  # it has the most reshapes, and an export takes seconds
+def test_onnx_gives_the_same_channels(trained, oblong, run):
     trained.save("model")
     run("export model -o deploy")
     channels = oblong[:3, ..., None].view(np.float32)

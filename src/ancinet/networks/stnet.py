@@ -116,7 +116,7 @@ class Transformer(nn.Module):
     def start(self, carrier: Carrier) -> None:
         """Add the carrier, and nothing else."""
         silence(self.local_attention.output)
-        self.local_attention.output.bias += carrier.offsets
+        self.local_attention.output.bias.copy_(carrier.offsets)
         for step in self.first_mlp, self.global_attention, self.second_mlp:
             carrier.pass_through(step.norm, MLP_GAIN)
             silence(step.output)
