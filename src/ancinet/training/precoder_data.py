@@ -115,7 +115,8 @@ class PrecoderData(TrainingData):
         for examples in chunks:
             versions = [examples.noisy] if examples.best is examples.noisy else [examples.noisy, examples.best]
             layers = np.stack([unit_vectors(task.target(version).plain) for version in versions], axis=1)
-            found.append(layers[layers.any(axis=(2, 3)).all(axis=1)])
+            is_live = np.all(layers.any(axis=(2, 3)), axis=1)
+            found.append(layers[is_live])
         return np.concatenate(found)
 
     @torch.no_grad()
