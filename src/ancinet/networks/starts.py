@@ -154,7 +154,8 @@ def start_as_klt(encoder: nn.Module, decoder: nn.Module, inputs: Tensor, targets
     else:
         set_to_klt(encoder.dense, decoder.dense, targets)
     features = encoder.features(few(inputs)).flatten(1)
-    encoder.dense.bias.copy_(-encoder.dense.weight @ features.mean(dim=0))
+    opposite = encoder.features(-few(inputs)).flatten(1)  # so that the samples' own mean does not count
+    encoder.dense.bias.copy_(-encoder.dense.weight @ (features + opposite).mean(dim=0) / 2)
     if not keep_decoder and isinstance(decoder.refine, nn.Sequential):
         images = decoder.dense(encoder.dense(features)).unflatten(1, (2, *decoder.shape))
         pass_through(decoder.refine)
