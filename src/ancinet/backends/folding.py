@@ -2,29 +2,15 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ancinet.backends.convolution import Convolution, normalised
 from ancinet.backends.rebuild import rebuild
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.layers import Unit
-
-
-class Convolution(NamedTuple):
-    """A convolution, its bias and a leaky ReLU."""
-
-    weight: Tensor  # [output, input, row, column]
-    bias: Tensor  # [output]
-    slope: float
-    ends_block: bool = False  # then its two halves of outputs are added to the input of the convolution before
-
-    @property
-    def channels(self) -> int:
-        """Of its result."""
-        outputs, inputs = self.weight.shape[:2]
-        return inputs if self.ends_block else outputs
 
 
 def folded_parameters(layer: nn.Conv2d | Unit) -> tuple[Tensor, Tensor]:
@@ -33,10 +19,8 @@ def folded_parameters(layer: nn.Conv2d | Unit) -> tuple[Tensor, Tensor]:
     bias = conv.weight.new_zeros(conv.out_channels) if conv.bias is None else conv.bias
     if not isinstance(layer, Unit):
         return conv.weight, bias
-    norm = layer.norm
-    gain = norm.weight * torch.rsqrt(norm.get_buffer("running_var") + norm.eps)
-    centred_bias = bias - norm.get_buffer("running_mean")
-    return conv.weight * gain.view(-1, 1, 1, 1), torch.addcmul(norm.bias, centred_bias, gain)
+    norm = {name: getattr(layer.norm, name) for name in ("weight", "bias", "running_mean", "running_var")}
+    return normalised(conv.weight, bias, norm, layer.norm.eps)
 
 
 def folded_convolutions(layers: Iterable[Any]) -> list[Convolution]:

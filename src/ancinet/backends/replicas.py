@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.convert import has_kernel
+from ancinet.backends.cpu.tracing import has_kernel
 from ancinet.backends.rebuild import rebuild
 from ancinet.networks.anatomy import BATCH_NORMS
 from ancinet.networks.layers import Unit

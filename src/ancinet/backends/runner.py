@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ancinet.backends.cpu.convert import uses_kernels, with_frozen_kernels
+from ancinet.backends.cpu.limits import BATCH_PIXELS, uses_kernels
 from ancinet.backends.devices import choose_device, device_memory
 from ancinet.backends.folding import folded
 from ancinet.core.threads import map_rows
 
-CPU_BATCH_PIXELS = 16 * 32 * 32
 GPU_BATCH_PIXELS = 1024 * 32 * 32
 
 
 def for_inference(module: nn.Module, device: torch.device, kernels: bool) -> nn.Module:
     """A frozen copy of `module`, safe to call from many threads. `kernels` picks the processor's own."""
     if kernels:
+        from ancinet.backends.cpu.convert import with_frozen_kernels  # loads Numba
+
         return with_frozen_kernels(module)
     return folded(module).to(device)
 
@@ -53,27 +53,20 @@ class Runner:
         self.device = choose_device(device)
         with device_memory():
             self.module = for_inference(module, self.device, uses_kernels(self.device, shape))
+        self.shape = shape
         # Where every layer has a kernel, leaving PyTorch out saves a quarter of one sample's time.
-        layers: list[Any] = [getattr(layer, "on_array", None) for layer in self.module.children()]
-        self.on_arrays = layers if all(layers) else []
-        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
+        self.frozen = getattr(self.module, "frozen_kernels", None)
+        pixels = BATCH_PIXELS if self.device.type == "cpu" else GPU_BATCH_PIXELS
         self.batch = max(1, pixels // (shape[0] * shape[1]))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Take and return either complex64 channels [sample, delay, angle] or float32 codewords [sample, size]."""
         if len(inputs) == 0:  # one sample of zeros gives the result its shape
             return self(np.zeros((1, *inputs.shape[1:]), inputs.dtype))[:0]
-        if self.on_arrays:
-            return map_rows(self._without_torch, inputs, rows=self.batch)
+        if self.frozen is not None:
+            return self.frozen.run(inputs, self.shape)
         with one_torch_thread():
             return map_rows(self._with_torch, inputs, rows=self.batch)
-
-    def _without_torch(self, values: np.ndarray) -> np.ndarray:
-        if values.dtype.kind == "c":
-            values = np.ascontiguousarray(values)[..., None].view(np.float32)
-        for layer in self.on_arrays:
-            values = layer(values)
-        return values.view(np.complex64)[..., 0] if values.ndim == 4 else values
 
     def _with_torch(self, inputs: np.ndarray) -> np.ndarray:
         with torch.inference_mode(), device_memory():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu.convert import uses_kernels
+from ancinet.backends.cpu.limits import uses_kernels
 from ancinet.backends.replicas import Replicas
 from ancinet.core.arrays import Shape
 from ancinet.core.threads import thread_count, thread_map

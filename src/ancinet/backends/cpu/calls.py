@@ -6,18 +6,13 @@ Images are float32 [sample, row, column, channel]. Calls hold addresses, so one 
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ancinet.backends.cpu import buffers, direct, fourier, steps
+from ancinet.backends.cpu import buffers, direct, elementwise, fourier, steps
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, groups_of
 from ancinet.core.jit import kernel
 
-MAX_REACH = 4  # of a kernel from its centre
-MAX_CHANNELS = 256
-
 # The kinds of call.
-FOURIER, DIRECT, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
+FOURIER, DIRECT, DENSE, TANH, SUM, JOIN, TRANSFORM_TAPS, RESTORE_TAPS = range(8)
 
 
 class Call(NamedTuple):
@@ -62,9 +57,11 @@ def _make_calls(records: np.ndarray, scratch: int) -> None:
         elif call.kind == DENSE:
             direct.dense(call, scratch)
         elif call.kind == TANH:
-            count = call.samples * call.height * call.width * call.inputs
-            for at in range(0, count, LANES):
-                steps.tanh_lanes(call.source + FLOAT_BYTES * at, count - at, call.target + FLOAT_BYTES * at)
+            elementwise.tanh(call)
+        elif call.kind == SUM:
+            elementwise.add(call)
+        elif call.kind == JOIN:
+            elementwise.join(call)
         elif call.kind == TRANSFORM_TAPS:
             fourier.transform_taps(call, scratch)
         else:
@@ -106,7 +103,7 @@ class Program:
         source_shape = like[0], inputs, *like[2:]
         self.add(kind, source_shape, outputs, reach_down=height // 2, reach_across=width // 2, **fields)
 
-    def add_filters(self, taps: np.ndarray, room: Tensor) -> Any:
+    def add_filters(self, taps: np.ndarray, room: np.ndarray) -> np.ndarray:
         """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
         inputs, height, width, outputs = taps.shape
         if direct.is_direct(outputs, inputs, height, width):
@@ -114,7 +111,7 @@ class Program:
         self.add(TRANSFORM_TAPS, (inputs, outputs, height, width), outputs, source=taps, target=room)
         return room
 
-    def prepare(self) -> tuple[np.ndarray, Tensor]:
+    def prepare(self) -> tuple[np.ndarray, np.ndarray]:
         """The calls as records, and scratch space for them."""
         scratch_floats = max(map(_scratch_bytes, self.calls)) // FLOAT_BYTES
         return np.array(self.calls, _RECORD), buffers.flat(scratch_floats)
@@ -122,11 +119,11 @@ class Program:
     def run(self) -> None:
         """Make the calls once."""
         records, scratch = self.prepare()
-        _make_calls(records, scratch.data_ptr())
+        _make_calls(records, scratch.ctypes.data)
 
 
 def _scratch_bytes(call: Call) -> int:
-    if call.kind in (DENSE, TANH):
+    if call.kind in (DENSE, TANH, SUM, JOIN):
         return steps.TILES_AT
     if call.kind == DIRECT:
         return steps.TILES_AT + direct.padded_bytes(call) + VECTOR_BYTES
@@ -134,16 +131,16 @@ def _scratch_bytes(call: Call) -> int:
 
 
 def _as_number(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
     if isinstance(value, np.ndarray):
         return value.ctypes.data
+    if hasattr(value, "data_ptr"):  # a tensor of training
+        return value.data_ptr()
     return 0 if value is None else value
 
 
-def taps_of(weight: Tensor) -> np.ndarray:
+def taps_of(weight: np.ndarray) -> np.ndarray:
     """A convolution's weight [output, input, row, column] as taps [input, row, column, output]."""
-    return weight.numpy(force=True).transpose(1, 2, 3, 0).copy()
+    return weight.transpose(1, 2, 3, 0).copy()
 
 
 def filter_floats(taps: np.ndarray) -> int:
@@ -151,12 +148,9 @@ def filter_floats(taps: np.ndarray) -> int:
     return steps.BINS * len(taps) * groups_of(taps.shape[3]) * LANES
 
 
-def whole_vectors(values: Tensor) -> Tensor:
+def whole_vectors(values: np.ndarray) -> np.ndarray:
     """`values`, with the last axis padded so that it can be read a vector at a time."""
-    missing = -values.shape[-1] % LANES
-    return torch.nn.functional.pad(values, (0, missing)) if missing else values
-
-
-def channels_last(images: Tensor) -> Tensor:
-    """[sample, channel, row, column], stored as the kernels read it."""
-    return images.contiguous(memory_format=torch.channels_last)
+    *others, length = values.shape
+    padded = np.zeros((*others, groups_of(length) * LANES), values.dtype)
+    padded[..., :length] = values
+    return padded

@@ -1,71 +1,72 @@
-"""Which layers the processor's kernels can run, and a network rebuilt from them. Numba loads only once it is needed."""
+"""A PyTorch module, rebuilt from the processor's kernels."""
 
 import copy
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ancinet.backends.cpu.frozen import Frozen
+from ancinet.backends.cpu.outline import TO_CODEWORDS, TO_IMAGES, Layer, Step
+from ancinet.backends.cpu.tracing import has_kernel, outline_of
 from ancinet.backends.rebuild import rebuild
-from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.autoencoder import Autoencoder
-from ancinet.networks.layers import Decoder, Encoder, Unit
-
-# Below these, most of a tile is padding.
-MIN_SIDE = 12
-MIN_PIXELS = 256
-
-# Wide vectors, fused multiply-adds, and conversion from half precision, without which the kernels cannot be linked.
-NEEDED_FEATURES = {"avx2", "fma", "f16c"}
+from ancinet.networks.layers import Decoder, Encoder
 
 
-def uses_kernels(device: torch.device, shape: tuple[int, int]) -> bool:
-    """Whether the Fourier-domain kernels beat PyTorch's own here, on images of `shape` (delay, angle)."""
-    is_large = min(shape) >= MIN_SIDE and shape[0] * shape[1] >= MIN_PIXELS
-    if device.type != "cpu" or not is_large:
-        return False
-    from ancinet.core.jit import processor_features
+class OnTensors(nn.Module):
+    """Frozen layers among PyTorch's own."""
 
-    return NEEDED_FEATURES.issubset(processor_features())
+    def __init__(self, frozen: Frozen) -> None:
+        super().__init__()
+        self.frozen_kernels = frozen
 
-
-def has_kernel(layer: nn.Module) -> bool:
-    """Whether `layer` is an Anci-block, or a plain convolution or unit that keeps the image's size."""
-    from ancinet.backends.cpu.calls import MAX_CHANNELS, MAX_REACH
-
-    if type(layer) is AnciBlock:
-        return True
-    conv = layer.conv if type(layer) is Unit else layer
-    return (
-        type(conv) is nn.Conv2d
-        and conv.stride == conv.dilation == (1, 1)
-        and conv.groups == 1
-        and conv.padding_mode == "zeros"
-        and all(size % 2 == 1 and size // 2 <= MAX_REACH for size in conv.kernel_size)
-        and conv.padding in ("same", tuple(size // 2 for size in conv.kernel_size))
-        and max(conv.in_channels, conv.out_channels) <= MAX_CHANNELS
-    )
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Run on images [sample, channel, row, column] or on codewords [sample, size]."""
+        if inputs.ndim == 4:
+            inputs = inputs.permute(0, 2, 3, 1)
+        outputs = self.frozen_kernels(inputs.numpy())
+        if outputs.ndim == 4:
+            outputs = outputs.transpose(0, 3, 1, 2)
+        return torch.from_numpy(outputs)
 
 
 def with_frozen_kernels(module: nn.Module) -> nn.Module:
     """An inference copy of `module` on the processor, which uses the kernels wherever there is one."""
-    from ancinet.backends.cpu.frozen import FrozenLayers
-
+    whole = _frozen(module)
+    if whole is not None:
+        return whole
     plain = copy.deepcopy(module).cpu().eval().requires_grad_(False)
     layers = nn.Sequential(*_in_sequence(plain))
-    return rebuild(layers, lambda layer: has_kernel(layer) or type(layer) is nn.Tanh, FrozenLayers, join_runs=True)
+    return rebuild(layers, lambda layer: has_kernel(layer) or type(layer) is nn.Tanh, _frozen_run, join_runs=True)
+
+
+def _frozen(*layers: nn.Module) -> OnTensors | None:
+    """Consecutive `layers`, if the kernels can do all that they do."""
+    sequence = nn.Sequential(*layers)
+    outline = outline_of(sequence, sequence)
+    return None if outline is None else OnTensors(Frozen(outline, _weights(sequence)))
+
+
+def _frozen_run(*layers: nn.Module) -> nn.Module:
+    return _frozen(*layers) or nn.Sequential(*layers)
+
+
+def _frozen_dense(kind: str, half: Encoder | Decoder) -> OnTensors:
+    step = Step(kind, sources=(0,), layers=(Layer("0"),), shape=half.shape)
+    return OnTensors(Frozen([[step]], _weights(nn.Sequential(half.dense))))
+
+
+def _weights(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.float().numpy(force=True) for name, tensor in module.state_dict().items()}
 
 
 def _in_sequence(module: nn.Module) -> list[nn.Module]:
     """The layers that `module` runs one after another, with its dense layers frozen."""
-    from ancinet.backends.cpu.frozen import FrozenDense
-
-    if type(module) is Encoder:
-        weight = module.dense.weight.unflatten(1, (-1, *module.shape))
-        return [*_in_sequence(module.features), FrozenDense(weight, module.dense.bias)]
-    if type(module) is Decoder:
-        weight = module.dense.weight.unflatten(0, (-1, *module.shape))
-        bias = module.dense.bias.unflatten(0, (-1, *module.shape))
-        return [FrozenDense(weight, bias), *_in_sequence(module.refine)]
+    if type(module) is Encoder and type(module.dense) is nn.Linear:
+        return [*_in_sequence(module.features), _frozen_dense(TO_CODEWORDS, module)]
+    if type(module) is Decoder and type(module.dense) is nn.Linear:
+        return [_frozen_dense(TO_IMAGES, module), *_in_sequence(module.refine)]
     if isinstance(module, Autoencoder):
         return [*_in_sequence(module.handset), *_in_sequence(module.decoder)]
     if type(module) is nn.Sequential:

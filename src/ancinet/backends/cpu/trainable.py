@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.backends.cpu import buffers, calls, direct
-from ancinet.backends.cpu.calls import Program, channels_last, taps_of, whole_vectors
+from ancinet.backends.cpu.calls import Program, taps_of, whole_vectors
 from ancinet.backends.cpu.emitter import LANES, groups_of
 from ancinet.backends.cpu.fourier import product_rows, strip_step
+from ancinet.backends.cpu.limits import MAX_CHANNELS
 from ancinet.backends.cpu.steps import BINS, WIDE
 from ancinet.backends.folding import folded_convolutions
+from ancinet.core.placement import Array
 
-_NO_BIAS = torch.zeros(calls.MAX_CHANNELS)
+_NO_BIAS = np.zeros(MAX_CHANNELS, np.float32)
 
 
 class _Sums(NamedTuple):
@@ -21,6 +23,19 @@ class _Sums(NamedTuple):
 
     taps: np.ndarray  # [input, row, column, output]: the weight's gradient, flipped
     gated: np.ndarray  # [group of outputs, position in a strip, lane]: the gradient at the bias
+
+
+def _channels_last(images: Tensor) -> Tensor:
+    """[sample, channel, row, column], stored as the kernels read it."""
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def _empty_images(shape: tuple[int, ...]) -> Tensor:
+    """Uninitialised [sample, channel, row, column], stored channels last, in a recycled buffer."""
+    samples, channels, height, width = shape
+    sample = height * width * channels
+    # Not a view, so that autograd lets a custom function's output be changed in place.
+    return torch.from_numpy(buffers.flat(samples * sample)).as_strided_(shape, (sample, 1, width * channels, channels))
 
 
 class _Convolve(torch.autograd.Function):
@@ -32,11 +47,11 @@ class _Convolve(torch.autograd.Function):
         program = Program()
         # One buffer, which stays in cache, serves each layer's filters in turn.
         room = buffers.flat(max(map(calls.filter_floats, layers.taps)))
-        activations = [channels_last(images)]
+        activations = [_channels_last(images)]
         ctx.signs = []
         for convolution, taps in zip(layers.convolutions, layers.taps, strict=True):
             signs = np.empty((samples, height, width, groups_of(len(convolution.weight))), np.int16)
-            target = buffers.images((samples, convolution.channels, height, width))
+            target = _empty_images((samples, convolution.channels, height, width))
             filters = program.add_filters(taps, room)
             program.add_convolution(
                 convolution.weight.shape,
@@ -45,7 +60,7 @@ class _Convolve(torch.autograd.Function):
                 target=target,
                 target_channels=convolution.channels,
                 filters=filters,
-                bias=whole_vectors(convolution.bias),
+                bias=whole_vectors(convolution.bias.numpy(force=True)),
                 slope=convolution.slope,
                 signs=signs,
                 addend=activations[-2] if convolution.ends_block else None,
@@ -60,11 +75,11 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         activations = ctx.saved_tensors
-        way_back = _WayBack(ctx.layers, activations, ctx.signs, channels_last(gradient))
+        way_back = _WayBack(ctx.layers, activations, ctx.signs, _channels_last(gradient))
         # Three buffers take turns, since a block's gradient is needed again two convolutions later.
         largest = max(images.numel() for images in activations)
         turns = [buffers.flat(largest) for _ in range(3)]
-        images_gradient = buffers.images(activations[0].shape) if ctx.needs_input_grad[0] else None
+        images_gradient = _empty_images(activations[0].shape) if ctx.needs_input_grad[0] else None
         weights_learn = ctx.needs_input_grad[2::2]
         all_sums = []
         for index in reversed(range(len(activations))):
@@ -87,14 +102,15 @@ class _WayBack:
         self.activations = activations
         self.signs = signs
         self.shape = gradient.shape
-        self.gradient: Tensor | None = gradient
-        self.skipped: Tensor | None = None  # the gradient that goes around the present block
+        self.gradient: Array | None = gradient
+        self.skipped: Array | None = None  # the gradient that goes around the present block
         self.program = Program()
         self.room = buffers.flat(max(map(calls.filter_floats, layers.reverse_taps)))
         widest = max(product_rows(len(taps)) * groups_of(taps.shape[3]) for taps in layers.taps)
-        self.spectra = buffers.flat(2 * BINS * widest * LANES).zero_()
+        self.spectra = buffers.flat(2 * BINS * widest * LANES)
+        self.spectra.fill(0)
 
-    def add(self, index: int, target: Tensor | None, learns: bool) -> _Sums:
+    def add(self, index: int, target: Array | None, learns: bool) -> _Sums:
         """Go back through convolution `index`, into `target` if there is one. The program will fill the sums."""
         convolution = self.layers.convolutions[index]
         outputs, inputs, height, width = convolution.weight.shape
@@ -152,8 +168,8 @@ class TrainableLayers(nn.Module):
         """Take up the parameters' present values, and return the weights and biases that they come to."""
         self.convolutions = folded_convolutions(self.layers)
         self.folded = [tensor for each in self.convolutions for tensor in (each.weight, each.bias)]
-        self.taps = [taps_of(each.weight) for each in self.convolutions]
-        self.reverse_taps = [taps_of(each.weight.detach().transpose(0, 1).flip(2, 3)) for each in self.convolutions]
+        self.taps = [taps_of(each.weight.numpy(force=True)) for each in self.convolutions]
+        self.reverse_taps = [taps[:, ::-1, ::-1].swapaxes(0, 3).copy() for taps in self.taps]
         return self.folded
 
     def forward(self, images: Tensor) -> Tensor:

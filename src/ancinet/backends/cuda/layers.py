@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ancinet.backends.cpu.convert import has_kernel
+from ancinet.backends.cpu.tracing import has_kernel
 from ancinet.backends.folding import Convolution, folded_convolutions
 from ancinet.backends.rebuild import rebuild
 from ancinet.backends.replicas import Replicas

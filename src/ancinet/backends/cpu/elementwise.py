@@ -1,0 +1,66 @@
+"""What lies between convolutions: tanh, residual sums, and the joining of two branches.
+
+A `call` is a record with the fields of `calls.Call`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ancinet.backends.cpu import steps
+from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, Emitter, Value, step
+from ancinet.core.jit import inner
+
+
+@step
+def _sum_lanes(e: Emitter, source: Value, lanes: Value, addend: Value, added: Value, slope: Value, to: Value) -> None:
+    """The leaky ReLU of `lanes` numbers, once the first `added` of them have had their addends."""
+    mask = e.first_lanes(lanes)
+    total = e.add(e.load_lanes(source, mask), e.load_lanes(addend, e.first_lanes(added)))
+    e.store_lanes(to, mask, e.leak(e.positive(total), total, slope))
+
+
+@step
+def _move_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
+    mask = e.first_lanes(lanes)
+    e.store_lanes(target, mask, e.load_lanes(source, mask))
+
+
+@inner
+def tanh(call: Any) -> None:
+    """target = tanh(source)."""
+    count = call.samples * call.height * call.width * call.inputs
+    for done in range(0, count, LANES):
+        steps.tanh_lanes(call.source + FLOAT_BYTES * done, count - done, call.target + FLOAT_BYTES * done)
+
+
+@inner
+def add(call: Any) -> None:
+    """target = leaky ReLU(source + addend)."""
+    # The fields are read once, since the compiler cannot tell that the stores leave them alone.
+    source = call.source
+    addend = call.addend
+    target = call.target
+    slope = call.slope
+    count = call.samples * call.height * call.width * call.inputs
+    for done in range(0, count, LANES):
+        at = FLOAT_BYTES * done
+        added = count - done if addend else np.int64(0)
+        _sum_lanes(source + at, count - done, addend + at, added, slope, target + at)
+
+
+@inner
+def join(call: Any) -> None:
+    """Each pixel of the target gets the source's channels, and then the addend's."""
+    pixels = call.samples * call.height * call.width
+    _spread(call.source, call.inputs, pixels, call.target, call.outputs)
+    _spread(call.addend, call.outputs - call.inputs, pixels, call.target + FLOAT_BYTES * call.inputs, call.outputs)
+
+
+@inner
+def _spread(source: int, channels: int, pixels: int, target: int, target_channels: int) -> None:
+    for done in range(0, channels, LANES):
+        for pixel in range(pixels):
+            source_at = source + FLOAT_BYTES * (pixel * channels + done)
+            target_at = target + FLOAT_BYTES * (pixel * target_channels + done)
+            _move_lanes(source_at, channels - done, target_at)
