@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ancinet
-from ancinet.core import kernel_cache
+from ancinet.core import cache, kernel_cache
 from ancinet.core.source_digest import source_digest
 
 TOY = {
@@ -148,7 +148,7 @@ def test_the_kernels_unused_for_longest_make_room(toy, monkeypatch):
     os.utime(used, (1, 1))
     os.utime(unused, (2, 2))
     toy.call(1)
-    monkeypatch.setattr(kernel_cache, "MAX_BYTES", 2.5 * used.stat().st_size)
+    monkeypatch.setattr(cache, "MAX_BYTES", 2.5 * used.stat().st_size)
     toy.call(True)
     assert len(toy.files()) == 2 and used.exists() and not unused.exists()
 
@@ -157,7 +157,7 @@ def test_the_kernels_unused_for_longest_make_room(toy, monkeypatch):
 def test_the_default_place_is_the_users_cache_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert kernel_cache.cache_folder() == tmp_path / "ancinet"
+    assert cache.cache_folder() == tmp_path / "ancinet"
 
 
 def test_processes_share_a_new_cache_and_say_once_that_they_compile(toy):

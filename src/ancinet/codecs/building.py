@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ancinet.codecs.blueprint import Blueprint
 from ancinet.codecs.outside import imported
 from ancinet.codecs.registry import CUSTOM, NETWORKS
-from ancinet.core.arrays import Shape
+from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError, blame
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.layers import Foreign, Rescaled
@@ -45,6 +46,24 @@ def build_network(
     with blame(CONTRACT if name == CUSTOM else f"cannot build {name}"):
         built = kind(*sizes, **settings)
     return wrap(built, shape, size) if name == CUSTOM else built
+
+
+def build_stored(blueprint: Blueprint, weights: Tensors, network: Any = None) -> Autoencoder:
+    """The network of a model file, with its weights. `network` is the user's class, if it needs one."""
+    shape = blueprint.shape
+    size = blueprint.size
+    with torch.random.fork_rng(devices=[]):  # building a network draws random weights
+        built = build_network(blueprint.name, shape, size, network, blueprint.settings)
+        if (blueprint.decoder_name, blueprint.decoder_settings) != (blueprint.name, blueprint.settings):
+            other = build_network(blueprint.decoder_name, shape, size, network, blueprint.decoder_settings)
+            built.decoder = other.decoder
+    load_weights(built, as_tensors(weights))
+    return built
+
+
+def as_tensors(weights: Tensors) -> dict[str, Tensor]:
+    """They share the arrays' memory."""
+    return {name: torch.from_numpy(weight) for name, weight in weights.items()}
 
 
 def _takes_sizes(signature: inspect.Signature) -> bool:

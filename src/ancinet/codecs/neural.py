@@ -1,46 +1,34 @@
 """Any encoder and decoder network, as a codec."""
 
-import zlib
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import nn
 
-from ancinet.backends.devices import choose_device
-from ancinet.backends.resident import Resident
-from ancinet.backends.runner import Runner
+from ancinet.backends.presence import device_name
 from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
-from ancinet.codecs import on_device
 from ancinet.codecs.base import Cost
-from ancinet.codecs.building import build_network, load_weights
+from ancinet.codecs.blueprint import Blueprint
+from ancinet.codecs.held_network import HeldNetwork, network_of_file
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.outside import network_for
 from ancinet.codecs.registry import CUSTOM
 from ancinet.codecs.vector import VectorCodec
-from ancinet.core import placement, tensor_ops
+from ancinet.core import placement
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.csi.noise import checked_noise_powers, shares_of_noisy
-from ancinet.networks.autoencoder import Autoencoder
-from ancinet.networks.cost import count_multiply_adds, count_parameters
 from ancinet.sources.pairs import Pairs
 
+if TYPE_CHECKING:
+    from ancinet.networks.autoencoder import Autoencoder
+
 TRAINER = "ancinet.training.neural:train_network"  # it loads only when it is used, as codecs do
-
-
-def _checksum(network: nn.Module) -> int:
-    """Of its layers and their weights. PyTorch's own version counters miss edits through `.data` or NumPy."""
-    checksum = zlib.crc32(repr(network).encode())
-    for tensor in network.state_dict().values():
-        checksum = zlib.crc32(tensor.numpy(force=True).tobytes(), checksum)
-    return checksum
 
 
 class NeuralCodec(VectorCodec):
@@ -49,7 +37,9 @@ class NeuralCodec(VectorCodec):
     Options: ClassVar[type] = NeuralOptions
     trainer = TRAINER
 
-    def __init__(self, name: str, shape: Shape, size: int, network: Autoencoder, class_name: str | None = None) -> None:
+    def __init__(
+        self, name: str, shape: Shape, size: int, network: "Autoencoder | HeldNetwork", class_name: str | None = None
+    ) -> None:
         super().__init__(shape)
         self.name = name
         self.codeword_size = size
@@ -59,13 +49,10 @@ class NeuralCodec(VectorCodec):
         self.denoises = True  # trained end to end, the first module's output need not look like a channel
         self.white_noise = False  # whether that is the noise it was trained on
         self.decoder_name = name  # differs where the encoder was trained for another network's decoder
-        self._network = network.cpu().eval()
-        self._device: torch.device | None = None  # where the tuned copies run; None leaves the choice open
+        self._held = network if isinstance(network, HeldNetwork) else HeldNetwork.rounded(network)
+        self._device: str | None = None  # where the tuned copies run; None leaves the choice open
         self._derived: dict[str, Any] = {}  # from the network: its tuned copies, and the decoder's digest
-        self._is_lent = False  # whether a caller has had the network, and so may edit it at any time
         self._checksum: int | None = None  # of the network that `_derived` belongs to
-        # Models hold what their files hold, so that one scores the same before and after it is saved.
-        self._network.load_state_dict({key: torch.from_numpy(value) for key, value in self._weights().items()})
 
     @classmethod
     def fit(cls, pairs: Pairs, options: NeuralOptions, run: Any = None) -> Self:
@@ -76,58 +63,45 @@ class NeuralCodec(VectorCodec):
         """Without the tuned copies, which hold addresses, so that a used codec can be sent to other processes."""
         return vars(self) | {"_derived": {}}
 
-    def to(self, device: str | torch.device | None) -> Self:
+    def to(self, device: Any) -> Self:
         """Run on cpu, cuda, cuda:N or mps from here on; None is a GPU if there is one. `network` stays on the host."""
-        self._device = None if device is None else choose_device(device)
+        self._device = None if device is None else device_name(device)
         self._derived = {}
         return self
 
     @property
-    def network(self) -> Autoencoder:
-        self._is_lent = True
-        return self._network
+    def network(self) -> "Autoencoder":
+        return self._held.lend()
 
     @network.setter
-    def network(self, network: Autoencoder) -> None:
-        self._is_lent = True
-        self._network = network
+    def network(self, network: "Autoencoder") -> None:
+        self._held = HeldNetwork(network, is_lent=True)
 
     def _current(self, name: str, derive: Callable[[], Any]) -> Any:
         """What `derive` makes of the network, kept until that changes."""
-        if self._is_lent and (checksum := _checksum(self._network)) != self._checksum:
+        if (checksum := self._held.checksum()) != self._checksum:
             self._derived = {}
             self._checksum = checksum
         if name not in self._derived:
             self._derived[name] = derive()
         return self._derived[name]
 
-    @property
-    def _handset(self) -> Runner:
-        return self._current("handset", lambda: Runner(self._network.handset, self.shape, self._device))
-
-    @property
-    def _decoder(self) -> Runner:
-        return self._current("decoder", lambda: Runner(self._network.decoder, self.shape, self._device))
-
-    @property
-    def _denoiser(self) -> Runner:
-        return self._current(
-            "denoiser", lambda: Runner(self._network.denoiser or nn.Identity(), self.shape, self._device)
-        )
+    def _run(self, part: str, inputs: np.ndarray) -> np.ndarray:
+        return self._current(part, lambda: self._held.runner(part, self.shape, self._device))(inputs)
 
     @property
     def decoder_digest(self) -> str:
         return self._current("digest", lambda: VectorCodec.decoder_digest.func(self))  # type: ignore[attr-defined]
 
     def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
-        return self._handset(scaled)
+        return self._run("handset", scaled)
 
     def expand(self, codewords: np.ndarray) -> Channels:
-        return self._decoder(codewords)
+        return self._run("decoder", codewords)
 
     @property
     def can_denoise(self) -> bool:
-        return self._network.denoiser is not None and self.denoises
+        return self._held.has_denoiser() and self.denoises
 
     @property
     def has_white_noise(self) -> bool:  # type: ignore[override]
@@ -135,27 +109,33 @@ class NeuralCodec(VectorCodec):
 
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:
         scales = scaling.peak_scales(noisy)
-        return scaling.multiply(self._denoiser(scaling.divide(noisy, scales)), scales)
+        return scaling.multiply(self._run("denoiser", scaling.divide(noisy, scales)), scales)
 
     def _is_runnable(self, values: Any) -> bool:
         """Whether `values` lie on an accelerator that this codec may use, and need no delay window."""
-        return placement.is_on_accelerator(values) and self._device in (None, values.device) and not self.site.aligns
+        if not placement.is_on_accelerator(values) or self.site.aligns:
+            return False
+        return self._device in (None, str(values.device))
 
     def _are_own_samples(self, noisy: Any) -> bool:
         return self._is_runnable(noisy) and placement.are_device_samples(noisy) and noisy.shape[1:] == self.shape
 
-    def _run_on_device(self, part: str, work: Callable[..., torch.Tensor], *inputs: Any, **settings: Any) -> Any:
+    def _run_on_device(self, part: str, work: Callable[..., Any], *inputs: Any, **settings: Any) -> Any:
         """`work` with that `part` of the network, where `inputs` lie. It is None if the result is not finite."""
+        from ancinet.backends.resident import Resident
+
         device = inputs[0].device
 
         def build() -> Resident:
-            return Resident(getattr(self._network, part), self.shape, device, partial(work, **settings))
+            return Resident(getattr(self._held.modules, part), self.shape, device, partial(work, **settings))
 
         return self._current(f"{work.__name__} on {device} with {settings}", build)(*inputs)
 
     def encode_on_device(self, noisy: Any) -> Reports | None:
         if not self._are_own_samples(noisy):
             return None
+        from ancinet.codecs import on_device
+
         rows = self._run_on_device("handset", on_device.encode, noisy)
         return None if rows is None else Reports(rows[:, None], self.decoder_digest, link=self.bare_link())
 
@@ -163,6 +143,10 @@ class NeuralCodec(VectorCodec):
         rows: Any = reports.rows
         if not (self._is_runnable(rows) and len(rows) and reports.is_plain):
             return None
+        import torch
+
+        from ancinet.codecs import on_device
+
         has_own_form = rows.dtype == torch.float32 and rows.shape[1:] == (1, self.codeword_size + 1)
         is_own = (reports.decoder, reports.link, reports.bits) == (self.decoder_digest, self.bare_link(), None)
         return self._run_on_device("decoder", on_device.decode, rows[:, 0]) if has_own_form and is_own else None
@@ -170,6 +154,9 @@ class NeuralCodec(VectorCodec):
     def denoise_on_device(self, noisy: Any, noise_power: Any, cnr: Any) -> Any:
         if not self._are_own_samples(noisy) or (noise_power is not None and cnr is not None):
             return None
+        from ancinet.codecs import on_device
+        from ancinet.core import tensor_ops
+
         if cnr is not None:
             shares = tensor_ops.from_host(shares_of_noisy(cnr, len(noisy)).astype(np.float32), noisy.device)
             return self._run_on_device("denoiser", on_device.denoise_by_share, noisy, shares)
@@ -181,15 +168,7 @@ class NeuralCodec(VectorCodec):
         return self._run_on_device("denoiser", on_device.denoise_blindly, noisy, own_floors=own_floors)
 
     def costs(self) -> tuple[Cost, Cost]:
-        def cost(half: nn.Module, input_shape: tuple[int, ...]) -> Cost:
-            return Cost(count_parameters(half), count_multiply_adds(half, input_shape))
-
-        return cost(self._network.handset, (2, *self.shape)), cost(self._network.decoder, (self.codeword_size,))
-
-    def _weights(self) -> Tensors:
-        weights = {name: tensor.numpy(force=True) for name, tensor in self._network.state_dict().items()}
-        halves = {name for name, w in weights.items() if w.ndim > 1 and w.dtype.kind == "f" and np.abs(w).max() < 6e4}
-        return {name: weight.astype(np.float16) if name in halves else weight for name, weight in weights.items()}
+        return self._held.costs(self.shape, self.codeword_size)
 
     def decoder_settings(self) -> Any:
         return (
@@ -203,7 +182,7 @@ class NeuralCodec(VectorCodec):
             settings["class"] = self.class_name
         if self.network_settings or self.decoder_network_settings:
             settings |= {"network": self.network_settings, "decoder_network": self.decoder_network_settings}
-        return settings, self._weights() | prefixed("quantiser", self.quantiser.tensors())
+        return settings, self._held.weights() | prefixed("quantiser", self.quantiser.tensors())
 
     @classmethod
     def quantiser_class(cls, settings: dict[str, Any]) -> Any:
@@ -221,14 +200,9 @@ class NeuralCodec(VectorCodec):
         quantiser = cls.quantiser_class(settings)(**under("quantiser", tensors))
         if quantiser.size != settings["size"]:
             raise AncinetError("the model's quantiser does not fit its codewords")
-        with torch.random.fork_rng(devices=[]):  # building a network draws random weights
-            built = build_network(name, shape, quantiser.size, network, own_settings)
-            if (settings["decoder"], decoder_settings) != (name, own_settings):
-                other = build_network(settings["decoder"], shape, quantiser.size, network, decoder_settings)
-                built.decoder = other.decoder
-        weights = {key: torch.from_numpy(value) for key, value in tensors.items() if not key.startswith("quantiser.")}
-        load_weights(built, weights)
-        codec = cls(name, shape, quantiser.size, built, settings.get("class"))
+        blueprint = Blueprint(name, own_settings, settings["decoder"], decoder_settings, shape, quantiser.size)
+        weights = {key: value for key, value in tensors.items() if not key.startswith("quantiser.")}
+        codec = cls(name, shape, quantiser.size, network_of_file(blueprint, weights, network), settings.get("class"))
         codec.quantiser = quantiser
         codec.decoder_name = settings["decoder"]
         codec.network_settings = own_settings

@@ -1,10 +1,11 @@
-"""A digest of a module's source, and of all that it imports from its own package."""
+"""Digests of source code, which name what is derived from it."""
 
 import hashlib
 import os
 import re
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 # Imports at the top level, which alone give a kernel its globals. Parsing the files would take far longer.
@@ -45,6 +46,15 @@ def source_digest(module: str) -> str | None:
     if module not in digests:
         return None
     return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()
+
+
+@cache
+def folders_digest(folders: tuple[str, ...]) -> str | None:
+    """SHA-256 of the modules in these folders of the package, loaded or not. None if they are not files."""
+    root = Path(__file__).parents[1]
+    paths = sorted(path.relative_to(root).as_posix() for folder in folders for path in (root / folder).rglob("*.py"))
+    digests = [(path, hashlib.sha256((root / path).read_text("utf-8").encode()).hexdigest()) for path in paths]
+    return hashlib.sha256(repr(digests).encode()).hexdigest() if digests else None
 
 
 def _find(root: str, name: str) -> _Source | None:

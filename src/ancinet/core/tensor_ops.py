@@ -72,7 +72,7 @@ def in_cache(function: Callable[..., Tensor], images: Tensor, *others: Tensor) -
 # What follows has no counterpart for NumPy.
 
 
-def from_host(values: np.ndarray, device: torch.device | None) -> Tensor:
+def from_host(values: np.ndarray, device: torch.device | str | None) -> Tensor:
     return torch.as_tensor(np.require(values, requirements=["C", "W"]), device=device)
 
 
