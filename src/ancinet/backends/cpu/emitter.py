@@ -4,13 +4,15 @@ import cmath
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
+
+from ancinet.core.jit import processor_features
 
 LANES = 16
 FLOAT_BYTES = 4
@@ -52,6 +54,26 @@ class Emitter:
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
+        self.vector = _VECTOR
+        self.offset: Value = None  # of the lanes that are in hand, if those are not all sixteen
+        # AVX-512 has 32 registers of sixteen floats. AVX2 has 16 of eight, so that a quarter as many vectors fit.
+        self.has_many_registers = "avx512f" in processor_features()
+
+    @contextmanager
+    def register_at_a_time(self) -> Iterator[None]:
+        """Repeat what is written inside for each register's worth of lanes. It may not use masks or half precision."""
+        if self.has_many_registers:
+            yield
+            return
+        with self.loop(ir.IntType(64)(2)) as half:
+            self.vector = ir.VectorType(ir.FloatType(), LANES // 2)
+            self.offset = self.builder.mul(half, half.type(VECTOR_BYTES // 2))
+            yield
+        self.vector = _VECTOR
+        self.offset = None
+
+    def _in_hand(self, address: Value) -> Value:
+        return address if self.offset is None else self.builder.add(address, self.offset)
 
     def at(self, address: Value, index: Value = 0, stride: Value = VECTOR_BYTES) -> Value:
         """address + index × stride."""
@@ -67,14 +89,18 @@ class Emitter:
         with cgutils.for_range(self.builder, count) as loop:
             yield loop.index
 
+    def below(self, index: int, count: Value) -> AbstractContextManager[Any]:
+        """What is written inside runs only if index < count, as is likely."""
+        return self.builder.if_then(self.builder.icmp_signed("<", count.type(index), count), likely=True)
+
     def pointer(self, address: Value, kind: ir.Type = _VECTOR) -> Value:
         return self.builder.inttoptr(address, kind.as_pointer())
 
     def load(self, address: Value) -> Value:
-        return self.builder.load(self.pointer(address), align=FLOAT_BYTES)
+        return self.builder.load(self.pointer(self._in_hand(address), self.vector), align=FLOAT_BYTES)
 
     def store(self, address: Value, value: Value) -> None:
-        self.builder.store(value, self.pointer(address, value.type), align=HALF_BYTES)
+        self.builder.store(value, self.pointer(self._in_hand(address), value.type), align=HALF_BYTES)
 
     def load_half(self, address: Value) -> Value:
         halves = self.builder.load(self.pointer(address, _HALVES), align=HALF_BYTES)
@@ -92,11 +118,12 @@ class Emitter:
 
     def splat(self, value: Value) -> Value:
         """A float, or a value known at run time, in every lane."""
+        lanes = self.vector.count
         if isinstance(value, float):
-            return ir.Constant(_VECTOR, [value] * LANES)
-        empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+            return ir.Constant(self.vector, [value] * lanes)
+        empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
         first = self.builder.insert_element(empty, value, _INT32(0))
-        return self.builder.shuffle_vector(first, empty, ir.Constant(_INDICES, [0] * LANES))
+        return self.builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes), [0] * lanes))
 
     def broadcast(self, address: Value) -> Value:
         """The float at `address`, in every lane."""
@@ -116,10 +143,14 @@ class Emitter:
         arguments = self.pointer(address), _INT32(FLOAT_BYTES), mask, self.splat(0.0)
         return self._call("llvm.masked.load.v16f32.p0", _VECTOR, *arguments)
 
-    def store_lanes(self, address: Value, mask: Value, value: Value) -> None:
-        self._call(
-            "llvm.masked.store.v16f32.p0", ir.VoidType(), value, self.pointer(address), _INT32(FLOAT_BYTES), mask
-        )
+    def store_lanes(self, address: Value, count: Value, value: Value) -> None:
+        """Store the first `count` lanes. AMD's masked stores of AVX2 are slow, so a whole vector goes without."""
+        with self.builder.if_else(self.builder.icmp_signed(">=", count, count.type(LANES))) as (whole, partial):
+            with whole:
+                self.store(address, value)
+            with partial:
+                arguments = value, self.pointer(address), _INT32(FLOAT_BYTES), self.first_lanes(count)
+                self._call("llvm.masked.store.v16f32.p0", ir.VoidType(), *arguments)
 
     def load_mask(self, address: Value) -> Value:
         return self.builder.bitcast(self.builder.load(self.pointer(address, ir.IntType(LANES))), _MASK)

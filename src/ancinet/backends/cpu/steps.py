@@ -7,6 +7,7 @@ Arguments are addresses, counts and strides. A stride is in bytes, and is named 
 """
 
 import cmath
+import itertools
 from typing import Any, NamedTuple
 
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, Complex, Emitter, Value, step
@@ -95,7 +96,8 @@ def row_forward(e: Emitter, line: Value, row: Value) -> None:
     def write(index: int, z: Complex) -> None:
         e.store_complex(e.at(row, index, BIN_BYTES), z)
 
-    e.dft(read, write, ROW_BINS, FORWARD)
+    with e.register_at_a_time():
+        e.dft(read, write, ROW_BINS, FORWARD)
 
 
 @step
@@ -110,7 +112,8 @@ def row_inverse(e: Emitter, row: Value, line: Value) -> None:
         e.store(e.at(line, index), halves.real)
         e.store(e.at(line, index + ROW_BINS), halves.imag)
 
-    e.dft(read, write, ROW_BINS, INVERSE)
+    with e.register_at_a_time():
+        e.dft(read, write, ROW_BINS, INVERSE)
 
 
 @step
@@ -124,7 +127,8 @@ def column_forward(e: Emitter, rows: Value, first: Value, last: Value, zeros: Va
         for part, value in enumerate([z.real, z.imag, e.add(z.real, z.imag)]):
             e.store(e.at(e.at(tile, index, TILES_BYTES), part), value)
 
-    e.dft(read, write, TALL, FORWARD)
+    with e.register_at_a_time():
+        e.dft(read, write, TALL, FORWARD)
 
 
 @step
@@ -137,7 +141,8 @@ def column_inverse(e: Emitter, tile: Value, rows: Value, last: Value, discard: V
     def write(index: int, z: Complex) -> None:
         e.store_complex(e.within(index, last.type(0), last, e.at(rows, index, ROW_BYTES), discard), z)
 
-    e.dft(read, write, TALL, INVERSE)
+    with e.register_at_a_time():
+        e.dft(read, write, TALL, INVERSE)
 
 
 @step
@@ -179,7 +184,7 @@ def finish_row(e: Emitter, line: Value, count: Value, activation: Activation, ad
         e.prefetch(e.at(target_at, AHEAD, target.by_pixel))
         value = _activate(e, e.add(e.load(e.at(line, pixel)), bias), activation, pixel)
         residual = e.load_lanes(addend_at, e.first_lanes(addend.lanes))
-        e.store_lanes(target_at, e.first_lanes(target.lanes), e.add(value, residual))
+        e.store_lanes(target_at, target.lanes, e.add(value, residual))
 
 
 @step
@@ -204,7 +209,7 @@ def tanh_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
         doubled = e.multiply(e.multiply(numerator, denominator), 2.0)
         denominator = e.add(e.multiply(numerator, numerator), e.multiply(denominator, denominator))
         numerator = doubled
-    e.store_lanes(target, mask, e.divide(numerator, denominator))
+    e.store_lanes(target, lanes, e.divide(numerator, denominator))
 
 
 @step
@@ -236,18 +241,20 @@ def _filter_step(count: int) -> Any:
         """
         lanes = inputs.type(LANES)
         sums = [[e.start_sum(e.splat(0.0)) for _ in range(3)] for _ in range(count)]
-        with e.loop(inputs) as channel:
-            e.prefetch(e.at(ahead, channel))
-            filter_at = e.at(filters, channel, by_input)
-            real = e.load_half(filter_at)
-            imag = e.load_half(e.at(filter_at, inputs, by_input))
-            factors = e.add(real, imag), e.subtract(imag, real), real  # one for each part of a tile
-            group_at = e.at(tiles, e.builder.udiv(channel, lanes), GROUP_BYTES)
-            channel_at = e.at(group_at, e.builder.urem(channel, lanes), FLOAT_BYTES)
-            for tile, tile_sums in enumerate(sums):
-                for part, factor in enumerate(factors):
+        # Without many registers, the sums of only one part fit in them.
+        for parts in [(0, 1, 2)] if e.has_many_registers else [(0,), (1,), (2,)]:
+            with e.loop(inputs) as channel:
+                if 0 in parts:
+                    e.prefetch(e.at(ahead, channel))
+                filter_at = e.at(filters, channel, by_input)
+                real = e.load_half(filter_at)
+                imag = e.load_half(e.at(filter_at, inputs, by_input))
+                factors = e.add(real, imag), e.subtract(imag, real), real  # one for each part of a tile
+                group_at = e.at(tiles, e.builder.udiv(channel, lanes), GROUP_BYTES)
+                channel_at = e.at(group_at, e.builder.urem(channel, lanes), FLOAT_BYTES)
+                for tile, part in itertools.product(range(count), parts):
                     scalar = e.broadcast(e.at(e.at(channel_at, tile, TILE_BYTES), part))
-                    e.add_product(tile_sums[part], scalar, factor)
+                    e.add_product(sums[tile][part], scalar, factors[part])
         for tile, tile_sums in enumerate(sums):
             from_real, from_imag, from_both = map(e.total, tile_sums)
             product = Complex(e.add(from_both, from_imag), e.subtract(from_both, from_real))
@@ -264,39 +271,37 @@ filter_few = _filter_step(FEW_TILES)
 def add_products(e: Emitter, vectors: Value, scalars: Value, tiles: Value, target: Value) -> None:
     """For one bin, sum over the tiles `vectors` times the conjugates of a few channels of `scalars`."""
     places = [e.at(target, row, BIN_BYTES) for row in range(PRODUCT_ROWS)]
-    sums = [Complex(*map(e.start_sum, e.load_complex(place))) for place in places]
-    with e.loop(tiles) as tile:
-        vector = e.load_complex(e.at(vectors, tile, TILE_BYTES))
-        for row, total in enumerate(sums):
-            scalar_at = e.at(e.at(scalars, tile, TILE_BYTES), row, FLOAT_BYTES)
-            scalar = Complex(e.broadcast(scalar_at), e.broadcast(e.at(scalar_at, 1)))
-            e.add_product(total.real, vector.real, scalar.real)
-            e.add_product(total.real, vector.imag, scalar.imag)
-            e.add_product(total.imag, vector.imag, scalar.real)
-            e.subtract_product(total.imag, vector.real, scalar.imag)
-    for place, total in zip(places, sums, strict=True):
-        e.store_complex(place, Complex(e.total(total.real), e.total(total.imag)))
-        e.prefetch(e.at(place, AHEAD))
-        e.prefetch(e.at(place, AHEAD + 1))
+    with e.register_at_a_time():
+        sums = [Complex(*map(e.start_sum, e.load_complex(place))) for place in places]
+        with e.loop(tiles) as tile:
+            vector = e.load_complex(e.at(vectors, tile, TILE_BYTES))
+            for row, total in enumerate(sums):
+                scalar_at = e.at(e.at(scalars, tile, TILE_BYTES), row, FLOAT_BYTES)
+                scalar = Complex(e.broadcast(scalar_at), e.broadcast(e.at(scalar_at, 1)))
+                e.add_product(total.real, vector.real, scalar.real)
+                e.add_product(total.real, vector.imag, scalar.imag)
+                e.add_product(total.imag, vector.imag, scalar.real)
+                e.subtract_product(total.imag, vector.real, scalar.imag)
+        for place, total in zip(places, sums, strict=True):
+            e.store_complex(place, Complex(e.total(total.real), e.total(total.imag)))
+            e.prefetch(e.at(place, AHEAD))
+            e.prefetch(e.at(place, AHEAD + 1))
 
 
 def _matrix_step(most_rows: int, half_precision: bool = False, adds_to_target: bool = False) -> Any:
-    @step
-    def multiply(
-        e: Emitter, left: Scalars, right: Vectors, extent: Extent, activation: Activation, target: Pixels
+    def multiply_rows(
+        e: Emitter, rows: range, left: Scalars, right: Vectors, extent: Extent, activation: Activation, target: Pixels
     ) -> None:
-        """A few rows of a real matrix product, up to 16 columns wide. Each row is a pixel of `target`."""
-
         def row_addresses(first: Value, by_row: Value) -> list[Value]:
             # Rows past the last repeat the first, and are not stored.
             zero = extent.rows.type(0)
-            return [e.within(row, zero, extent.rows, e.at(first, row, by_row), first) for row in range(most_rows)]
+            return [e.within(row, zero, extent.rows, e.at(first, row, by_row), first) for row in rows]
 
         mask = e.first_lanes(target.lanes)
         if adds_to_target:
             sums = [e.start_sum(e.load_lanes(at, mask)) for at in row_addresses(target.address, target.by_pixel)]
         else:
-            sums = [e.start_sum(e.splat(0.0)) for _ in range(most_rows)]
+            sums = [e.start_sum(e.splat(0.0)) for _ in rows]
 
         left_rows = row_addresses(left.address, left.by_row)
         with e.loop(extent.runs) as run, e.loop(extent.terms) as term:
@@ -312,12 +317,23 @@ def _matrix_step(most_rows: int, half_precision: bool = False, adds_to_target: b
             for left_row, total in zip(left_rows, sums, strict=True):
                 e.add_product(total, e.broadcast(e.builder.add(left_row, offset)), vector)
 
-        for row, total in enumerate(sums):
-            with e.builder.if_then(e.builder.icmp_signed("<", extent.rows.type(row), extent.rows), likely=True):
+        for row, total in zip(rows, sums, strict=True):
+            with e.below(row, extent.rows):
                 target_at = e.at(target.address, row, target.by_pixel)
                 e.prefetch(e.at(target_at, AHEAD))
                 biased = e.add(e.total(total), e.load(activation.bias))
-                e.store_lanes(target_at, mask, _activate(e, biased, activation, row))
+                e.store_lanes(target_at, target.lanes, _activate(e, biased, activation, row))
+
+    @step
+    def multiply(
+        e: Emitter, left: Scalars, right: Vectors, extent: Extent, activation: Activation, target: Pixels
+    ) -> None:
+        """A few rows of a real matrix product, up to 16 columns wide. Each row is a pixel of `target`."""
+        at_once = MATRIX_ROWS if e.has_many_registers else MATRIX_ROWS // 2
+        for first in range(0, most_rows, at_once):
+            rows = range(first, min(first + at_once, most_rows))
+            with e.below(first, extent.rows):
+                multiply_rows(e, rows, left, right, extent, activation, target)
 
     return multiply
 
