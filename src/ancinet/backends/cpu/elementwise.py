@@ -15,15 +15,13 @@ from ancinet.core.jit import inner
 @step
 def _sum_lanes(e: Emitter, source: Value, lanes: Value, addend: Value, added: Value, slope: Value, to: Value) -> None:
     """The leaky ReLU of `lanes` numbers, once the first `added` of them have had their addends."""
-    mask = e.first_lanes(lanes)
-    total = e.add(e.load_lanes(source, mask), e.load_lanes(addend, e.first_lanes(added)))
-    e.store_lanes(to, mask, e.leak(e.positive(total), total, slope))
+    total = e.add(e.load_lanes(source, e.first_lanes(lanes)), e.load_lanes(addend, e.first_lanes(added)))
+    e.store_lanes(to, lanes, e.leak(e.positive(total), total, slope))
 
 
 @step
 def _move_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
-    mask = e.first_lanes(lanes)
-    e.store_lanes(target, mask, e.load_lanes(source, mask))
+    e.store_lanes(target, lanes, e.load_lanes(source, e.first_lanes(lanes)))
 
 
 @inner
