@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from ancinet.core.placement import Array
 
+NORM_NUMBERS = "weight", "bias", "running_mean", "running_var"  # of a batch normalisation, as PyTorch names them
+
 
 class Convolution(NamedTuple):
     """A convolution, its bias and a leaky ReLU."""
@@ -22,7 +24,7 @@ class Convolution(NamedTuple):
 
 
 def normalised(weight: Array, bias: Array, norm: Mapping[str, Array], epsilon: float) -> tuple[Array, Array]:
-    """The weight and bias that include the normalisation after them. `norm` has its numbers by PyTorch's names."""
+    """The weight and bias that include the normalisation after them. `norm` has its `NORM_NUMBERS`."""
     gain = norm["weight"] * (norm["running_var"] + epsilon) ** -0.5
     centred_bias = bias - norm["running_mean"]
     return weight * gain.reshape(-1, 1, 1, 1), norm["bias"] + centred_bias * gain

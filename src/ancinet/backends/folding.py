@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.convolution import Convolution, normalised
+from ancinet.backends.convolution import NORM_NUMBERS, Convolution, normalised
 from ancinet.backends.rebuild import rebuild
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.layers import Unit
@@ -19,7 +19,7 @@ def folded_parameters(layer: nn.Conv2d | Unit) -> tuple[Tensor, Tensor]:
     bias = conv.weight.new_zeros(conv.out_channels) if conv.bias is None else conv.bias
     if not isinstance(layer, Unit):
         return conv.weight, bias
-    norm = {name: getattr(layer.norm, name) for name in ("weight", "bias", "running_mean", "running_var")}
+    norm = {name: getattr(layer.norm, name) for name in NORM_NUMBERS}
     return normalised(conv.weight, bias, norm, layer.norm.eps)
 
 

@@ -1,6 +1,7 @@
 """The `ancinet` command. A user's mistake becomes one line and a non-zero exit."""
 
 import atexit
+import copy
 import gc
 import os
 import signal
@@ -78,6 +79,14 @@ for _command in _COMMANDS:
     app.command()(_one_line_errors(_command))
 
 
+def _narrowed(arguments: list[str]) -> typer.Typer:
+    """`app` with only the command that is called, if one is: Typer prepares every option of all that it has."""
+    called = [each for each in app.registered_commands if each.callback and each.callback.__name__ in arguments[:1]]
+    narrowed = copy.copy(app)
+    narrowed.registered_commands = called or app.registered_commands
+    return narrowed
+
+
 def main() -> None:
     spell_missing_symbols()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
@@ -85,6 +94,6 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        sys.exit(app(prog_name="ancinet", standalone_mode=False))
+        sys.exit(_narrowed(sys.argv[1:])(prog_name="ancinet", standalone_mode=False))
     except typer.TyperException as error:
         _fail(error.format_message(), 2)

@@ -1,6 +1,5 @@
 """Load codecs from model files of any version, shipped ones by name."""
 
-import copy
 import os
 from functools import partial
 from pathlib import Path
@@ -10,17 +9,16 @@ import numpy as np
 
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
-from ancinet.codecs.options import AUTO, Settings
-from ancinet.codecs.rank_choice import RankChooser
+from ancinet.codecs.configuring import configured
+from ancinet.codecs.options import Settings
 from ancinet.codecs.registry import codec_class, is_network
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import MAX_ENTRIES, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError, blame
-from ancinet.core.options import flag, given, takes
+from ancinet.core.options import given, takes
 from ancinet.csi.link import Panel
-from ancinet.csi.throughput import parse_snrs
 from ancinet.pretrained import predecessors, shipped_models
 
 CODEBOOKS = "etype2", "etype2-doppler", "type1"  # the names of models that need no file
@@ -106,42 +104,6 @@ def load(model: Model, network: Any = None, *, array: Any = None, device: Any = 
         codec = codec.on_array(Panel.parse(array))
     codec = configured(codec, given(Settings(**settings)))
     return codec if device is None else codec.to(device)
-
-
-def configured(codec: Codec, settings: dict[str, Any]) -> Codec:
-    """`codec` with these settings. It is a copy, so that a caller's own stays as it was."""
-    if not settings:
-        return codec
-    if "ahead" in settings:
-        from ancinet.prediction.predictor import check_ahead  # loads Numba
-
-        # The handset predicts before it codes, so every model takes this one.
-        codec = copy.copy(configured(codec, {name: value for name, value in settings.items() if name != "ahead"}))
-        codec.ahead = check_ahead(settings["ahead"])
-        return codec
-    for name in settings.keys() - {*codec.settings, "snr"}:
-        raise AncinetError(f"{flag(name)} is not a setting of {codec.name}")
-    if isinstance(codec, RankChooser):
-        kept = {"rank": AUTO, "snr": codec.snr} if settings.get("rank", AUTO) == AUTO else {}
-        return configured(codec.inner, kept | settings)
-    if settings.get("rank") == AUTO:
-        return _choosing_rank(codec, settings)
-    if "snr" in settings:
-        raise AncinetError(f"--snr is what the handset chooses a rank for: it goes with --rank {AUTO}")
-    codec = copy.copy(codec)
-    codec.configure(**settings)
-    return codec
-
-
-def _choosing_rank(codec: Codec, settings: dict[str, Any]) -> Codec:
-    if codec.predicts_for_itself:
-        raise AncinetError(f"{codec.name} takes a fixed --rank, not {AUTO}")
-    snr, *others = parse_snrs(settings.get("snr"))
-    if others:
-        raise AncinetError(f"the handset chooses its rank for one --snr, got {settings['snr']}")
-    own = {name: value for name, value in settings.items() if name != "snr"}
-    subbands = settings.get("subbands") or codec.usual_subbands()
-    return RankChooser(configured(codec, own | {"rank": None, "subbands": subbands}), snr)
 
 
 def _from_file(model: PathLike, network: Any) -> Codec:

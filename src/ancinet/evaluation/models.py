@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ancinet.codecs.base import Codec
-from ancinet.codecs.model_file import configured, load
+from ancinet.codecs.configuring import configured
+from ancinet.codecs.model_file import load
 from ancinet.codecs.options import Settings
 from ancinet.codecs.rank_choice import RankChooser
 from ancinet.codecs.registry import is_network

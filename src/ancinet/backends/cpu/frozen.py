@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ancinet.backends.convolution import Convolution, normalised
+from ancinet.backends.convolution import NORM_NUMBERS, Convolution, normalised
 from ancinet.backends.cpu import buffers, calls, outline
 from ancinet.backends.cpu.calls import Program, whole_vectors
 from ancinet.backends.cpu.emitter import LANES
 from ancinet.backends.cpu.limits import BATCH_PIXELS, takes_weight
 from ancinet.backends.cpu.outline import Layer, Outline, Stage, Step
-from ancinet.core.archive import under
 from ancinet.core.arrays import Tensors
 from ancinet.core.threads import map_rows
 
@@ -187,7 +186,7 @@ def _folded(layer: Layer, weights: Tensors) -> tuple[np.ndarray, np.ndarray]:
     bias = _bias(layer, weights)
     if layer.norm is None:
         return weight, bias
-    norm = {name: values.astype(np.float32) for name, values in under(layer.norm, weights).items()}
+    norm = {name: weights[f"{layer.norm}.{name}"].astype(np.float32) for name in NORM_NUMBERS}
     return normalised(weight, bias, norm, layer.epsilon)
 
 
