@@ -23,8 +23,8 @@ EDGE = float(np.log(3))  # where the sigmoid is 3/4
 class UnscaledQuantiser(Quantiser):
     """The entropy coder of the channel networks, for any budget."""
 
-    def _model(self, bits: int) -> "Model":
-        return super()._model(bits)._replace(scales=1)
+    def kernel_model(self, bits: int) -> "Model":
+        return super().kernel_model(bits)._replace(scales=1)
 
     def pack(self, codewords: np.ndarray, scales: np.ndarray, bits: int) -> np.ndarray:
         return super().pack(codewords, np.zeros_like(scales), bits)

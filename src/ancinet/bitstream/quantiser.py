@@ -104,7 +104,7 @@ class Quantiser:
         lengths[:, 1:] += 1  # only zero has no sign
         return lengths
 
-    def _model(self, bits: int) -> "Model":
+    def kernel_model(self, bits: int) -> "Model":
         from ancinet.bitstream.quantiser_kernels import Model  # loads Numba
 
         return Model(2 ** _scale_bits(bits), self.spreads, self.tables)
@@ -121,7 +121,7 @@ class Quantiser:
         headers = np.zeros((len(values), 3), np.int64)
         headers[:, kernels.SCALE] = scaling.scale_codes(scales, _scale_bits(bits))
         headers[:, kernels.CLASS] = classes
-        model = self._model(bits)
+        model = self.kernel_model(bits)
 
         def pack_rows(values: np.ndarray, headers: np.ndarray) -> np.ndarray:
             payloads = np.empty((len(values), payload_bytes(bits)), np.uint8)
@@ -136,7 +136,7 @@ class Quantiser:
 
         headers = np.zeros((len(payloads), 3), np.int64)
         levels = np.zeros((len(payloads), self.size), np.int64)
-        kernels.unpack(self._model(bits), np.array(payloads), headers, levels)
+        kernels.unpack(self.kernel_model(bits), np.array(payloads), headers, levels)
         return Parsed(headers, levels)
 
     def unpack(self, payloads: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
