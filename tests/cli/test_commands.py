@@ -78,7 +78,7 @@ def test_users_files_of_other_shapes_go_all_the_way_round(name, run, reference):
         ("train h.npy --codec klt --end-to-end -o m", "for networks"),
         ("train h.npy --bogus -o m", "--bogus"),
         ("inspect missing.npy", "missing.npy"),
-        ("export paths-indoor -o deploy", "only networks"),
+        ("export etype2 -o deploy", "only networks"),
     ],
 )
 def test_a_mistake_gets_one_line(line, cause, run, oblong):

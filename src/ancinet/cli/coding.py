@@ -11,6 +11,7 @@ from ancinet.cli import options as o
 from ancinet.cli.display import print_table, progress_bar, suitability_line
 from ancinet.codecs.options import Settings
 from ancinet.core.options import gather, given
+from ancinet.deployment.paths.options import LinkOptions
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 
@@ -84,19 +85,20 @@ def decode(
         streaming.decode_file(ancinet.load(model, network, device=device), feedback, ReadOptions(**reading), target)
 
 
-@o.offers(ReadOptions)
+@o.offers(ReadOptions, LinkOptions)
 def export(
     model: o.Model,
     output: o.Folder,
     int8: Annotated[bool, Option("--int8", help="Quantise weights and activations.")] = False,
     data: Annotated[
-        str | None, Option(help="Clean channels for test vectors and --int8. [default: its scenario]")
+        str | None,
+        Option(help="Clean channels for test vectors and --int8, or a path model's link. [default: its own]"),
     ] = None,
     network: o.Network = None,
     force: o.Force = False,
     **reading: Any,
 ) -> None:
-    """Write the handset's and the base station's halves as ONNX files."""
+    """Write the handset's and the base station's halves as ONNX files, or a path model's tables and vectors."""
     for path in ancinet.export(ancinet.load(model, network), output, int8=int8, data=data, force=force, **reading):
         print(path)
 

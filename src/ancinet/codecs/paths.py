@@ -48,6 +48,15 @@ class _Choice(NamedTuple):
     reports: np.ndarray
 
 
+class Layout(NamedTuple):
+    """How a channel's report is laid out: the index of a variant, then a payload for that variant's coder."""
+
+    variant_bits: int
+    own_bits: int  # of the payload
+    flag_bits: int  # the ones that begin a linear payload, or NO_FLAG
+    coders: list[PathCoder]  # one for each variant, on the band without its nulls
+
+
 class PathCodec(FollowingCodec):
     name = "paths"
     Options = RatioOptions
@@ -130,12 +139,18 @@ class PathCodec(FollowingCodec):
 
         return [paths for some in _in_batches(fit, self.take(noisy, **reading)) for paths in some]
 
+    def layout(self, link: Link, bits: int) -> Layout:
+        """That of a report of `bits` bits, of a channel on `link`."""
+        variant_bits = len(self._periods(link)) - 1
+        own_bits = bits - variant_bits
+        flag_bits = self.trained.flag_bits_on(link, own_bits) if self.trained else NO_FLAG
+        whole = link.with_band(nulls=()) if link.band.nulls else link
+        return Layout(variant_bits, own_bits, flag_bits, self._coders_on(whole, flag_bits))
+
     def encode_reports(self, csi: Csi, bits: Any) -> np.ndarray:
         if csi.link.holds_precoders:
             return self.for_precoders.encode_reports(csi, bits)
-        variant_bits = len(self._periods(csi.link)) - 1
-        own_bits = bits - variant_bits
-        flag_bits = self._flag_bits(csi.link, own_bits)
+        variant_bits, own_bits, flag_bits, _ = self.layout(csi.link, bits)
 
         def encode(some: Csi) -> np.ndarray:
             variants = np.empty(len(some), np.int64)
@@ -150,11 +165,8 @@ class PathCodec(FollowingCodec):
     def decode_reports(self, rows: np.ndarray, bits: Any, link: Link) -> Csi:
         if link.holds_precoders:
             return self.for_precoders.decode_reports(rows, bits, link)
-        whole = link.with_band(nulls=()) if link.band.nulls else link
-        variant_bits = len(self._periods(link)) - 1
-        own_bits = bits - variant_bits
-        flag_bits = self._flag_bits(link, own_bits)
-        coders = self._coders_on(whole, flag_bits)
+        variant_bits, own_bits, flag_bits, coders = self.layout(link, bits)
+        whole = coders[0].frame.link
 
         def decode(rows: np.ndarray) -> Channels:
             variants, rows = sharing.split_payloads(rows, variant_bits, 1, bits)
@@ -171,11 +183,10 @@ class PathCodec(FollowingCodec):
 
     def sent_paths(self, payload: np.ndarray, bits: int, link: Link) -> tuple[Frame, SentPaths]:
         """The paths in one `payload` of a channel, uint8 [byte], and their frame. A linear code has none."""
-        variant_bits = len(self._periods(link)) - 1
-        flag_bits = self._flag_bits(link, bits - variant_bits)
+        variant_bits, own_bits, flag_bits, coders = self.layout(link, bits)
         variants, rows = sharing.split_payloads(payload[None], variant_bits, 1, bits)
-        coder = self._coders_on(link.with_band(nulls=()), flag_bits)[variants[0]]
-        sent = coder.sent_paths(rows[0], bits - variant_bits)
+        coder = coders[variants[0]]
+        sent = coder.sent_paths(rows[0], own_bits)
         if PathSite.is_linear(rows, flag_bits)[0]:
             sent = sent._replace(positions=sent.positions[:0], gains=sent.gains[:0])
         return coder.frame, sent
@@ -249,9 +260,6 @@ class PathCodec(FollowingCodec):
         if self.trained and rows == self.model.priors[0].space.sizes[0]:
             return (self.trained.period,)
         return (rows, CUT_SHARE * rows) if rows > 2 else (rows,)
-
-    def _flag_bits(self, link: Link, bits: int) -> int:
-        return self.trained.flag_bits_on(link, bits) if self.trained else NO_FLAG
 
     def _coders_on(self, link: Link, flag_bits: int) -> list[PathCoder]:
         key = link, flag_bits, self.effort

@@ -13,13 +13,14 @@ from ancinet.codecs.model_file import load
 from ancinet.core.arrays import Channels, chunk_rows
 from ancinet.core.atomic import PathLike, check_output, output_folder, write_bytes
 from ancinet.core.errors import AncinetError
-from ancinet.core.options import takes
+from ancinet.core.options import flag, gather, given, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import as_csi
 from ancinet.csi.noise import corrupt
 from ancinet.csi.nulls import filled
 from ancinet.deployment import files
 from ancinet.deployment.files import SAMPLES, VECTORS, as_parts, run_onnx, save_arrays
+from ancinet.deployment.paths.options import PATH_CODECS, LinkOptions
 from ancinet.sources.options import ReadOptions
 from ancinet.sources.scenarios import check_options_apply, open_source, scenario
 
@@ -27,7 +28,7 @@ VECTOR_BITS = 512
 CNR_DB = 10
 
 
-@takes(ReadOptions)
+@takes(ReadOptions, LinkOptions)
 def export(
     model: Any,
     folder: PathLike,
@@ -40,13 +41,23 @@ def export(
     """Write the handset's and the base station's halves as ONNX, with the quantiser and test vectors beside them.
 
     `data` is clean channels or precoders, for the test vectors and `int8`; by default the model's scenario.
+
+    Of a path model, write a decoder's tables and conformance vectors instead. They are for one link: that of `data`,
+    or the model's own with what the options below change.
     """
+    codec = load(model)
+    if codec.name in PATH_CODECS:
+        from ancinet.deployment.paths.export import export_paths  # loads Numba
+
+        return export_paths(codec, folder, data, force, reading | {"int8": int8})
+    for name in given(gather(LinkOptions, reading)):
+        raise AncinetError(f"{flag(name)} sets the link of a path model, and this is a {codec.name} model")
+
     from ancinet.codecs.neural import NeuralCodec
     from ancinet.deployment import precoders
 
-    codec = load(model)
     if not isinstance(codec, NeuralCodec):
-        raise AncinetError(f"only networks export to ONNX, and this is a {codec.name} model")
+        raise AncinetError(f"only networks and path models export, and this is a {codec.name} model")
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise AncinetError("export needs ONNX: pip install 'ancinet[export]'")
     if data is None and codec.record.get("scenario"):
@@ -57,7 +68,7 @@ def export(
     names = files.OF_PRECODERS if codec.task == "precoder" else files.OF_CHANNELS
     with output_folder(folder) as target, tempfile.TemporaryDirectory() as scratch:
         paths = [check_output(target / name, force) for name in names]
-        write_files(codec, data, ReadOptions(**reading), int8, Path(scratch))
+        write_files(codec, data, gather(ReadOptions, reading), int8, Path(scratch))
         for path in paths:
             write_bytes(path, Path(scratch, path.name).read_bytes(), force)
     return paths

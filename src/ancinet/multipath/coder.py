@@ -154,7 +154,7 @@ class PathCoder:
         room = bits if path_bits is None else path_bits
         # A residual takes up whatever bits are left, so the paths before one need no wide search.
         effort = self.effort if path_bits is None else self.effort._replace(counts=0, more_counts=0, retries=0)
-        channel_kernels.encode(self.space, self.tables, batch, fitted.fits, self._form(bits), room, effort, coded)
+        channel_kernels.encode(self.space, self.tables, batch, fitted.fits, self.form(bits), room, effort, coded)
         return coded
 
     def encode(self, fitted: Fitted, bits: int) -> Encoded:
@@ -173,9 +173,20 @@ class PathCoder:
         """Channels, complex [report × rx, delay, angle], from payloads, uint8 [report, byte]."""
         return self.frame.channels(*self._decode(payloads, bits))
 
+    def form(self, bits: int) -> Format:
+        return Format(bits, self.flag_bits, self.has_residuals)
+
+    def read(self, payloads: np.ndarray, bits: int) -> tuple[PathSets, np.ndarray, np.ndarray]:
+        """Paths with gains in steps, log2 of each step, and whether each payload has a residual."""
+        paths = new_path_sets(self.space, len(payloads))
+        octaves = np.empty(len(payloads))
+        have_residuals = np.empty(len(payloads), bool)
+        channel_kernels.decode(self.space, self.tables, payloads, self.form(bits), paths, octaves, have_residuals)
+        return paths, np.minimum(octaves, HIGHEST_OCTAVE), have_residuals
+
     def sent_paths(self, payload: np.ndarray, bits: int) -> SentPaths:
         """From one `payload`, uint8 [byte]. Any residual is left out."""
-        paths, octaves, _ = self._read(np.array(payload[None]), bits)
+        paths, octaves, _ = self.read(np.array(payload[None]), bits)
         count = paths.counts[0]
         gains = paths.gains[0, :count].view(np.complex128) * np.exp2(octaves[0])
         return SentPaths(paths.positions[0, :count], gains, float(octaves[0]))
@@ -215,9 +226,6 @@ class PathCoder:
     def _grid(self) -> Grid:
         return priors.make_grid(self.space, self.tables)
 
-    def _form(self, bits: int) -> Format:
-        return Format(bits, self.flag_bits, self.has_residuals)
-
     def _fit(self, images: np.ndarray, norms: np.ndarray, limit: int, noises: np.ndarray) -> Fitted:
         space = self.space
         noises = noises + 1e-12
@@ -243,21 +251,13 @@ class PathCoder:
         points = OVERSAMPLING * (chosen[..., None] - space.origins[DELAY]) + np.arange(OVERSAMPLING)
         return Searched(chosen, points.reshape(len(images), -1))
 
-    def _read(self, payloads: np.ndarray, bits: int) -> tuple[PathSets, np.ndarray, np.ndarray]:
-        """Paths with gains in steps, log2 of each step, and whether each payload has a residual."""
-        paths = new_path_sets(self.space, len(payloads))
-        octaves = np.empty(len(payloads))
-        have_residuals = np.empty(len(payloads), bool)
-        channel_kernels.decode(self.space, self.tables, payloads, self._form(bits), paths, octaves, have_residuals)
-        return paths, np.minimum(octaves, HIGHEST_OCTAVE), have_residuals
-
     def _decode(self, payloads: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
         """Images in steps, and each one's step."""
         payloads = np.array(payloads)
-        paths, octaves, have_residuals = self._read(payloads, bits)
+        paths, octaves, have_residuals = self.read(payloads, bits)
         images = images_of(self.space, paths)
         for report in np.flatnonzero(have_residuals):
-            images[report] += residual.read(self.space, self.tables, self._form(bits), payloads[report])
+            images[report] += residual.read(self.space, self.tables, self.form(bits), payloads[report])
         return images, np.exp2(octaves)
 
     def _missed(self, fitted: Fitted, payloads: np.ndarray, bits: int) -> np.ndarray:
@@ -282,7 +282,7 @@ class PathCoder:
             missed = self._missed(fitted, split.payloads, bits)
             spectrum = residual.spectrum_of(self.space, missed, noise, bits - _bits_used(split))
             paths = WrittenPaths(_octaves(fitted.norms)[0], split.steps[0], split.records[0])
-            if residual.write(self.space, self.tables, self._form(bits), paths, missed, spectrum, split.payloads[0]):
+            if residual.write(self.space, self.tables, self.form(bits), paths, missed, spectrum, split.payloads[0]):
                 absorbed = self.freedoms(split.counts)[0] + spectrum.freedom
                 risk = _energy(self._missed(fitted, split.payloads, bits)) + 2 * noise * absorbed
                 if risk < least_risk:

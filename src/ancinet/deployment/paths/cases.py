@@ -1,0 +1,123 @@
+"""Reports that between them take every branch of a link's syntax.
+
+They code channels that are made up here, so any link has them, and an export gives away none of a user's data.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ancinet.bitstream import sharing
+from ancinet.bitstream.reports import MAX_BITS
+from ancinet.codecs.paths import PathCodec
+from ancinet.codecs.precoder import PrecoderCodec
+from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.data import Csi
+from ancinet.csi.link import Link
+from ancinet.multipath.channel_kernels import NO_FLAG
+from ancinet.multipath.frames import Frame
+from ancinet.multipath.geometry import MAX_AXES, Space
+from ancinet.multipath.records import PathSets, images_of
+
+CLUSTERS = 4
+PATHS_A_CLUSTER = 3
+CLUSTER_WIDTH = 0.6  # bins
+PATH_DECAY = 0.75  # of the amplitude, from each path to the next
+LARGE_UNITS = 2.0**30  # beyond the steps that a header calls usual
+EXTRA_BITS = 21, 88, 217, 470, 1000  # over the least budget. Some end inside a byte
+DENSE_BITS = 1500, 4000  # likewise
+STRAY_BITS = 300
+STRAYS = 3
+
+
+class Case(NamedTuple):
+    name: str
+    bits: int
+    report: np.ndarray  # uint8 [byte]
+
+
+def of_channels(codec: PathCodec, link: Link) -> Iterator[Case]:
+    """Each is from the real encoder, but for the strays, which are random bits."""
+    rng = Stream.of(0, Purpose.VALIDATE).generator()
+    least = codec.least_bits(link)
+    frames = [coder.frame for coder in codec.layout(link, least).coders]
+    frame = frames[0]
+
+    def channel(image: np.ndarray, scale: float = 1.0, frame: Frame = frame) -> Csi:
+        csi = Csi.of_images(frame.channels(image, np.array([scale])), link)
+        csi.noise_powers = np.zeros((1, 1))  # or the encoder would take a dense channel for noise
+        return csi
+
+    def case(name: str, csi: Csi, bits: int) -> Case:
+        return Case(name, bits, codec.encode_reports(csi, bits)[0])
+
+    yield case("blocked", channel(0 * _clusters(frame.space, rng)), least + EXTRA_BITS[1])
+    yield case("least_budget", channel(_clusters(frame.space, rng)), least)
+    for index, extra in enumerate(EXTRA_BITS):
+        in_turn = frames[index % len(frames)]
+        yield case(f"sparse_{least + extra}", channel(_clusters(in_turn.space, rng), frame=in_turn), least + extra)
+    yield case("large_units", channel(_clusters(frame.space, rng), LARGE_UNITS), least + EXTRA_BITS[2])
+    for extra in DENSE_BITS:
+        image = _clusters(frame.space, rng) + 0.2 * _scatter(frame.space, rng, decays=True)
+        yield case(f"dense_{least + extra}", channel(image), least + extra)
+    yield case("diffuse", channel(_scatter(frame.space, rng, decays=True)), least + DENSE_BITS[-1])
+    yield case("white", channel(_scatter(frame.space, rng, decays=False)), least + DENSE_BITS[-1])
+    if codec.layout(link, MAX_BITS).flag_bits != NO_FLAG:
+        yield from _linear(codec, channel(_clusters(frame.space, rng)))
+    yield from _strays(least, rng)
+
+
+def of_precoders(codec: PrecoderCodec, link: Link) -> Iterator[Case]:
+    """As `of_channels`."""
+    rng = Stream.of(0, Purpose.VALIDATE).generator()
+    least = codec.least_bits(link)
+    coder = codec.coder_on(link)
+
+    def case(name: str, image: np.ndarray, bits: int) -> Case:
+        return Case(name, bits, codec.encode_reports(Csi.of_values(coder.precoders(image), link), bits)[0])
+
+    yield case("blocked", 0 * _clusters(coder.space, rng), least + EXTRA_BITS[1])
+    yield case("least_budget", _clusters(coder.space, rng), least)
+    for extra in EXTRA_BITS:
+        yield case(f"sparse_{least + extra}", _clusters(coder.space, rng), least + extra)
+    yield case("diffuse", _scatter(coder.space, rng, decays=True), least + EXTRA_BITS[-1])
+    yield from _strays(least, rng)
+
+
+def _linear(codec: PathCodec, csi: Csi) -> Iterator[Case]:
+    """The encoder would choose paths for these channels, so its linear codec is asked directly."""
+    assert codec.trained is not None
+    least = codec.least_bits(csi.link) + codec.trained.linear.least_bits(csi.link)
+    for bits in least + EXTRA_BITS[0], least + EXTRA_BITS[-1]:
+        layout = codec.layout(csi.link, bits)
+        payloads = codec.trained.encode(csi, layout.own_bits, layout.flag_bits)
+        reports = sharing.join_payloads(np.zeros(1, np.int64), layout.variant_bits, payloads, 1, bits)
+        yield Case(f"linear_{bits}", bits, reports[0])
+
+
+def _strays(least: int, rng: np.random.Generator) -> Iterator[Case]:
+    bits = least + STRAY_BITS
+    for index in range(STRAYS):
+        report = np.packbits(rng.integers(2, size=bits))
+        yield Case(f"stray_{index}", bits, report)
+
+
+def _clusters(space: Space, rng: np.random.Generator) -> np.ndarray:
+    """One image [1, row, column] of a few clusters of paths. The first has a gain of about 1."""
+    count = CLUSTERS * PATHS_A_CLUSTER
+    last_bins = np.array(space.sizes) - 1
+    centres = np.tile(rng.random((CLUSTERS, MAX_AXES)) * last_bins, (PATHS_A_CLUSTER, 1))
+    positions = (centres + CLUSTER_WIDTH * rng.standard_normal(centres.shape)).clip(0, last_bins)
+    gains = rng.standard_normal((count, space.planes)) * PATH_DECAY ** np.arange(count)[:, None] / np.sqrt(space.planes)
+    return images_of(space, PathSets(positions[None], gains[None], np.array([count])))
+
+
+def _scatter(space: Space, rng: np.random.Generator, decays: bool) -> np.ndarray:
+    """One Gaussian image [1, row, column] of unit norm. If it `decays`, it does so along every axis."""
+    delays, azimuths, elevations = space.sizes
+    image = rng.standard_normal((delays, elevations, space.planes, azimuths))
+    if decays:
+        delay, elevation, _, azimuth = np.indices(image.shape, sparse=True)
+        image *= np.exp(-delay / min(delays / 4, 8) - elevation / elevations - 2 * azimuth / azimuths)
+    return (image / np.linalg.norm(image)).astype(np.float32).reshape(1, delays * elevations, -1)
