@@ -24,9 +24,10 @@ CLUSTERS = 4
 PATHS_A_CLUSTER = 3
 CLUSTER_WIDTH = 0.6  # bins
 PATH_DECAY = 0.75  # of the amplitude, from each path to the next
+SCATTER = 0.2  # its norm, among the clusters of a dense channel
 LARGE_UNITS = 2.0**30  # beyond the steps that a header calls usual
 EXTRA_BITS = 21, 88, 217, 470, 1000  # over the least budget. Some end inside a byte
-DENSE_BITS = 1500, 4000  # likewise
+LEAST_DENSE_BITS = 4000  # likewise
 STRAY_BITS = 300
 STRAYS = 3
 
@@ -58,11 +59,13 @@ def of_channels(codec: PathCodec, link: Link) -> Iterator[Case]:
         in_turn = frames[index % len(frames)]
         yield case(f"sparse_{least + extra}", channel(_clusters(in_turn.space, rng), frame=in_turn), least + extra)
     yield case("large_units", channel(_clusters(frame.space, rng), LARGE_UNITS), least + EXTRA_BITS[2])
-    for extra in DENSE_BITS:
-        image = _clusters(frame.space, rng) + 0.2 * _scatter(frame.space, rng, decays=True)
-        yield case(f"dense_{least + extra}", channel(image), least + extra)
-    yield case("diffuse", channel(_scatter(frame.space, rng, decays=True)), least + DENSE_BITS[-1])
-    yield case("white", channel(_scatter(frame.space, rng, decays=False)), least + DENSE_BITS[-1])
+    # With a bit for each real number, a residual pays.
+    dense_bits = min(least + max(2 * link.entries, LEAST_DENSE_BITS), MAX_BITS)
+    for name, decays in ("dense", True), ("dense_white", False):
+        image = _clusters(frame.space, rng) + SCATTER * _scatter(frame.space, rng, decays)
+        yield case(name, channel(image), dense_bits)
+    yield case("diffuse", channel(_scatter(frame.space, rng, decays=True)), dense_bits)
+    yield case("white", channel(_scatter(frame.space, rng, decays=False)), dense_bits)
     if codec.layout(link, MAX_BITS).flag_bits != NO_FLAG:
         yield from _linear(codec, channel(_clusters(frame.space, rng)))
     yield from _strays(least, rng)
@@ -118,6 +121,6 @@ def _scatter(space: Space, rng: np.random.Generator, decays: bool) -> np.ndarray
     delays, azimuths, elevations = space.sizes
     image = rng.standard_normal((delays, elevations, space.planes, azimuths))
     if decays:
-        delay, elevation, _, azimuth = np.indices(image.shape, sparse=True)
+        delay, elevation, _, azimuth = np.ogrid[:delays, :elevations, :1, :azimuths]
         image *= np.exp(-delay / min(delays / 4, 8) - elevation / elevations - 2 * azimuth / azimuths)
     return (image / np.linalg.norm(image)).astype(np.float32).reshape(1, delays * elevations, -1)

@@ -39,9 +39,8 @@ def _link_of(codec: Codec, data: Any, reading: ReadOptions, options: LinkOptions
     if not is_scenario(data):
         codec.check_rows(reading.delay_rows)
     wants_precoders = codec.task == "precoder"
-    shape = None if wants_precoders else codec.shape
     stream = Stream.of(0, Purpose.VALIDATE)
-    source = open_source(data, reading, stream, 1, shape=shape, precoders=wants_precoders, settings=settings)
+    source = open_source(data, reading, stream, 1, shape=codec.shape, precoders=wants_precoders, settings=settings)
     return codec.coded_link(source.link, source.name)
 
 
