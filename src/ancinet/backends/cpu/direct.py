@@ -9,6 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ancinet.backends.cpu import steps
+from ancinet.backends.cpu.crew import takes_part
 from ancinet.backends.cpu.emitter import (
     FLOAT_BYTES,
     HALF_BYTES,
@@ -72,8 +73,8 @@ def _pad(call: Any, sample: int, padded: int, by_row: int) -> None:
 
 
 @inner
-def _filter(call: Any, sample: int, source: int, by_row: int, scratch: int) -> None:
-    """Multiply a padded sample by the taps [row, column, input, output], into the target."""
+def _filter(call: Any, crew: Any, sample: int, source: int, by_row: int) -> None:
+    """Multiply a padded sample by the taps [row, column, input, output], into the rows that `crew` has taken."""
     height = call.height
     width = call.width
     outputs = call.outputs
@@ -83,9 +84,9 @@ def _filter(call: Any, sample: int, source: int, by_row: int, scratch: int) -> N
     terms = (2 * call.reach_across + 1) * call.inputs
     slope = np.float32(1) if call.gates else call.slope
     # Signs that nobody wants all go to one spare place.
-    signs = call.signs if call.signs else scratch + LINE_AT
+    signs = call.signs if call.signs else crew.scratch + LINE_AT
     by_signs = MASK_BYTES * groups_of(outputs) if call.signs else 0
-    for row in range(height):
+    for row in range(crew.first, crew.stop):
         for column in range(0, width, MATRIX_ROWS):
             pixel = (sample * height + row) * width + column
             patches = Scalars(source + row * by_row + column * by_input_pixel, by_input_pixel, by_row, FLOAT_BYTES)
@@ -124,33 +125,41 @@ def _correlate(call: Any, sample: int, source: int, by_row: int, scratch: int) -
 
 
 @inner
-def convolve(call: Any, scratch: int) -> None:
-    """Fill the call's target, and add to its products, where it has them."""
+def convolve(call: Any, crew: Any) -> None:
+    """Fill the call's target, and add to its products, where it has them. Only a lone thread may have those."""
     by_row = FLOAT_BYTES * (call.width + 2 * call.reach_across) * call.inputs
     has_margins = call.reach_down > 0 or call.reach_across > 0
-    padded = scratch + TILES_AT
+    padded = crew.scratch + TILES_AT
     if has_margins:
         for offset in range(0, padded_bytes(call), VECTOR_BYTES):
             steps.clear(padded + offset)
     for sample in range(call.samples):
-        if has_margins or call.gates:
-            _pad(call, sample, padded, by_row)
-            source = padded
-        else:
-            source = call.source + sample * call.height * by_row
-        if call.target:
-            _filter(call, sample, source, by_row, scratch)
-        if call.partner:
-            _correlate(call, sample, source, by_row, scratch)
+        while takes_part(crew, call.height):
+            if has_margins or call.gates:
+                _pad(call, sample, padded, by_row)
+                source = padded
+            else:
+                source = call.source + sample * call.height * by_row
+            if call.target:
+                _filter(call, crew, sample, source, by_row)
+            if call.partner:
+                _correlate(call, sample, source, by_row, crew.scratch)
 
 
 @inner
-def dense(call: Any, scratch: int) -> None:
+def dense(call: Any, crew: Any) -> None:
     """A dense layer. Its filters are half-precision [group of outputs, input, lane], and are read once."""
+    while takes_part(crew, groups_of(call.outputs)):
+        _dense_groups(call, crew)
+
+
+@inner
+def _dense_groups(call: Any, crew: Any) -> None:
     samples = call.samples
     inputs = call.inputs
     outputs = call.outputs
-    for output in range(0, outputs, LANES):
+    scratch = crew.scratch
+    for output in range(crew.first * LANES, crew.stop * LANES, LANES):
         weights = Vectors(call.filters + HALF_BYTES * output * inputs, by_run=0, by_term=HALF_VECTOR_BYTES)
         activation = Activation(call.bias + FLOAT_BYTES * output, call.slope, signs=scratch + LINE_AT, by_pixel=0)
         for sample in range(0, samples, MATRIX_ROWS):

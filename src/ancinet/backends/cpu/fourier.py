@@ -2,6 +2,7 @@
 
 A `call` is a record with the fields of `calls.Call`. Scratch space holds zeros, a line of pixels, each group of
 channels' tiles, and then a strip's rows. Among both tiles and rows, the inputs' groups come before the outputs'.
+A `crew` shares the rows, and then their bins.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ancinet.backends.cpu import steps
+from ancinet.backends.cpu.crew import takes_part
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, HALF_VECTOR_BYTES, LANES, MASK_BYTES, VECTOR_BYTES, groups_of
 from ancinet.backends.cpu.steps import (
     BIN_BYTES,
@@ -51,8 +53,12 @@ def scratch_bytes(groups: int, height: int) -> int:
 
 
 @inner
-def _transform_rows(call: Any, is_partner: bool, sample: int, left: int, span: int, line: int, rows: int) -> None:
-    """Transform `span` columns from `left`, of the source or its partner, into `rows` [group, row]."""
+def _transform_rows(call: Any, crew: Any, is_partner: bool, sample: int, left: int, span: int, rows: int) -> None:
+    """Transform `span` columns from `left`, of the source or its partner, into `rows` [group, row].
+
+    Like `_restore_rows`, it does the rows of the part that `crew` has taken.
+    """
+    line = crew.scratch + LINE_AT
     # The fields are read once, since the compiler cannot tell that the stores leave them alone.
     height = call.height
     width = call.width
@@ -73,7 +79,7 @@ def _transform_rows(call: Any, is_partner: bool, sample: int, left: int, span: i
     last = min(span, width - left)
     for column in range(WIDE):
         steps.clear(line + column * VECTOR_BYTES)
-    for row in range(height):
+    for row in range(crew.first, crew.stop):
         pixel = (sample * height + row) * width + left
         for group in range(groups):
             channel = group * LANES if group * LANES < channels else 0
@@ -91,8 +97,9 @@ def _transform_rows(call: Any, is_partner: bool, sample: int, left: int, span: i
 
 
 @inner
-def _restore_rows(call: Any, sample: int, left: int, span: int, line: int, rows: int) -> None:
+def _restore_rows(call: Any, crew: Any, sample: int, left: int, span: int, rows: int) -> None:
     """Undo `_transform_rows` into the target, with the bias, the activation and the addend."""
+    line = crew.scratch + LINE_AT
     height = call.height
     width = call.width
     channels = call.target_channels
@@ -102,7 +109,7 @@ def _restore_rows(call: Any, sample: int, left: int, span: int, line: int, rows:
     # Signs that nobody wants all go to the line's spare vector.
     signs = call.signs if call.signs else line + WIDE * VECTOR_BYTES
     by_signs = MASK_BYTES * groups if call.signs else 0
-    for row in range(height):
+    for row in range(crew.first, crew.stop):
         pixel = (sample * height + row) * width + left
         for group in range(groups):
             steps.row_inverse(rows + (group * height + row) * ROW_BYTES, line)
@@ -186,41 +193,52 @@ def _restore_tiles(call: Any, rows: int, start: int, count: int, scratch: int) -
 
 
 @inner
-def convolve(call: Any, scratch: int) -> None:
-    """Fill the call's target, and add to its products, where it has them."""
-    columns = strip_step(call.width, call.reach_across)
+def _filter_bins(call: Any, crew: Any, input_rows: int) -> None:
+    """From the inputs' transformed rows to the outputs', for the bins that `crew` has taken."""
+    scratch = crew.scratch
     tile_step = TALL - 2 * call.reach_down
-    line = scratch + LINE_AT
-    input_groups = groups_of(call.inputs)
-    input_rows = scratch + TILES_AT + (input_groups + groups_of(call.outputs)) * GROUP_BYTES
-    output_rows = input_rows + input_groups * call.height * ROW_BYTES
-    for sample in range(call.samples):
-        for left in range(0, call.width, columns):
-            # Numba compiles a function again for each literal argument, so constants are given NumPy's types.
-            _transform_rows(call, np.bool_(False), sample, left - call.reach_across, np.int64(WIDE), line, input_rows)
-            if call.partner:
-                _transform_rows(call, np.bool_(True), sample, left, columns, line, output_rows)
-            for row_bin in range(ROW_BINS):
-                rows = input_rows + row_bin * BIN_BYTES
-                for start in range(0, call.height, MANY_TILES * tile_step):
-                    count = min((call.height - start + tile_step - 1) // tile_step, MANY_TILES)
-                    _transform_tiles(call, rows, start, count, scratch)
-                    _multiply_tiles(call, row_bin, count, scratch)
-                    if call.target:
-                        _restore_tiles(call, rows, start, count, scratch)
+    for row_bin in range(crew.first, crew.stop):
+        rows = input_rows + row_bin * BIN_BYTES
+        for start in range(0, call.height, MANY_TILES * tile_step):
+            count = min((call.height - start + tile_step - 1) // tile_step, MANY_TILES)
+            _transform_tiles(call, rows, start, count, scratch)
+            _multiply_tiles(call, row_bin, count, scratch)
             if call.target:
-                _restore_rows(call, sample, left, columns, line, output_rows)
+                _restore_tiles(call, rows, start, count, scratch)
 
 
 @inner
-def transform_taps(call: Any, scratch: int) -> None:
+def convolve(call: Any, crew: Any) -> None:
+    """Fill the call's target, and add to its products, where it has them."""
+    columns = strip_step(call.width, call.reach_across)
+    input_groups = groups_of(call.inputs)
+    input_rows = crew.shared_scratch + TILES_AT + (input_groups + groups_of(call.outputs)) * GROUP_BYTES
+    output_rows = input_rows + input_groups * call.height * ROW_BYTES
+    # Numba compiles a function again for each literal argument, so constants are given NumPy's types.
+    for sample in range(call.samples):
+        for left in range(0, call.width, columns):
+            with_margin = left - call.reach_across
+            while takes_part(crew, call.height):
+                _transform_rows(call, crew, np.bool_(False), sample, with_margin, np.int64(WIDE), input_rows)
+                if call.partner:
+                    _transform_rows(call, crew, np.bool_(True), sample, left, columns, output_rows)
+            while takes_part(crew, np.int64(ROW_BINS)):
+                _filter_bins(call, crew, input_rows)
+            while call.target and takes_part(crew, call.height):
+                _restore_rows(call, crew, sample, left, columns, output_rows)
+
+
+@inner
+def transform_taps(call: Any, crew: Any) -> None:
     """Taps [input, row, column, output], as images, to half-precision filters [bin, part, input, output]."""
+    scratch = crew.scratch
     groups = groups_of(call.inputs)
     tile = scratch + TILES_AT
     rows = tile + GROUP_BYTES
     by_part = call.samples * groups * HALF_VECTOR_BYTES
     for sample in range(call.samples):
-        _transform_rows(call, np.bool_(False), sample, np.int64(0), call.width, scratch + LINE_AT, rows)
+        while takes_part(crew, call.height):
+            _transform_rows(call, crew, np.bool_(False), sample, np.int64(0), call.width, rows)
         for row_bin in range(ROW_BINS):
             for group in range(groups):
                 source = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
@@ -230,8 +248,9 @@ def transform_taps(call: Any, scratch: int) -> None:
 
 
 @inner
-def restore_taps(call: Any, scratch: int) -> None:
+def restore_taps(call: Any, crew: Any) -> None:
     """The products that `convolve` has summed to taps [output, row, column, input]. It leaves the products zero."""
+    scratch = crew.scratch
     groups = groups_of(call.outputs)
     tile = scratch + TILES_AT
     rows = tile + GROUP_BYTES
@@ -244,5 +263,5 @@ def restore_taps(call: Any, scratch: int) -> None:
                 steps.take_products(products, by_bin, tile)
                 target = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
                 steps.column_inverse(tile, target, last=call.height, discard=scratch + LINE_AT)
-        if sample < call.samples:
-            _restore_rows(call, sample, np.int64(0), call.width, scratch + LINE_AT, rows)
+        while sample < call.samples and takes_part(crew, call.height):
+            _restore_rows(call, crew, sample, np.int64(0), call.width, rows)

@@ -1,0 +1,158 @@
+"""How threads share the calls of one sample, without a lock or the GIL.
+
+Each call is a few phases, such as transforming the rows, and each phase has a part for every member of the crew. A
+member takes its own part, then any that is still free, and waits only for parts that another has really begun. So a
+partner that comes late, or never, holds nothing up.
+
+A `crew` is a record with the fields of `Crew`: one member's view of the work.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ancinet.core.jit import inner
+
+# The board is a few shared integers. These are their offsets in bytes.
+OFFER = 0
+PARTS_DONE = 8  # over all phases
+PHASES_BEGUN = 16  # for each part
+BOARD_INTEGERS = 4
+
+# The states of the offer.
+NONE, OPEN, TAKEN = range(3)
+
+LINGER_PAUSES = 40_000  # about a millisecond, which bridges the Python between two samples
+
+
+class Crew(NamedTuple):
+    """One member's record. Addresses are plain integers."""
+
+    scratch: int  # its own
+    shared_scratch: int  # the leader's, which holds the transformed rows
+    size: int = 1
+    member: int = 0  # the leader is 0
+    board: int = 0
+    records: int = 0  # for a partner: where the calls lie,
+    calls: int = 0  # and how many there are
+    phase: int = 0
+    tried: int = 0  # parts of this phase
+    first: int = 0  # this and `stop` bound the part that it has taken
+    stop: int = 0
+
+
+CREW_RECORD = np.dtype([(name, np.int64) for name in Crew._fields], align=True)
+
+
+def alone(scratch: np.ndarray) -> np.ndarray:
+    """The record of a thread that works by itself."""
+    return np.array([Crew(scratch.ctypes.data, scratch.ctypes.data)], CREW_RECORD)
+
+
+def _integer_at(builder: ir.IRBuilder, address: Any) -> Any:
+    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+
+
+@intrinsic
+def _read(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_integer_at(builder, values[0]), "acquire", 8)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def _increment(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", _integer_at(builder, values[0]), values[0].type(1), "seq_cst")
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def _replace(typing_context: Any, address: Any, old: Any, new: Any) -> Any:
+    """Put `new` in the place of `old`, and return whether that was there."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        outcome = builder.cmpxchg(_integer_at(builder, values[0]), values[1], values[2], "seq_cst")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _pause(typing_context: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+
+    return types.none(), generate
+
+
+@intrinsic
+def as_pointer(typing_context: Any, address: Any) -> Any:
+    """For `numba.carray`."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@inner
+def takes_part(crew: Any, count: int) -> bool:
+    """Take a part of a phase of `count` items, as `crew.first` to `crew.stop`. Call it until the phase is over."""
+    if crew.size == 1:
+        crew.first = 0
+        crew.stop = count
+        crew.tried = 1 - crew.tried
+        return crew.tried == 1
+    if crew.tried > 0:  # it has come back from a part
+        _increment(crew.board + PARTS_DONE)
+    while crew.tried < crew.size:
+        part = (crew.member + crew.tried) % crew.size
+        crew.tried += 1
+        if _replace(crew.board + PHASES_BEGUN + 8 * part, crew.phase, crew.phase + 1):
+            crew.first = count * part // crew.size
+            crew.stop = count * (part + 1) // crew.size
+            return True
+    crew.phase += 1
+    crew.tried = 0
+    while _read(crew.board + PARTS_DONE) < crew.phase * crew.size:
+        _pause()
+    return False
+
+
+@inner
+def open_offer(crew: Any) -> None:
+    """The leader lets a partner in, if there is a board to meet at."""
+    if crew.size > 1:
+        _replace(crew.board + OFFER, NONE, OPEN)
+
+
+@inner
+def close_offer(crew: Any) -> None:
+    """The leader goes on only once no partner can touch its memory."""
+    if crew.size > 1 and not _replace(crew.board + OFFER, OPEN, NONE):
+        while _read(crew.board + OFFER) != NONE:
+            _pause()
+
+
+@inner
+def takes_offer(crew: Any) -> bool:
+    """A partner waits a little for work."""
+    for _ in range(LINGER_PAUSES):
+        if _read(crew.board + OFFER) == OPEN and _replace(crew.board + OFFER, OPEN, TAKEN):
+            return True
+        _pause()
+    return False
+
+
+@inner
+def leave_offer(crew: Any) -> None:
+    """A partner says that it has finished."""
+    _replace(crew.board + OFFER, TAKEN, NONE)
