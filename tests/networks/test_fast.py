@@ -1,12 +1,15 @@
 import copy
+import os
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ancinet.backends.cpu import partner
 from ancinet.backends.replicas import Replicas
-from ancinet.backends.runner import for_inference
+from ancinet.backends.runner import Runner, for_inference, to_channels
 from ancinet.networks import AnciNet, CRNet, CsiNet, CsiNetPlus
 from ancinet.networks.ancinet import AnciBlock
 from ancinet.networks.layers import convolution
@@ -113,3 +116,17 @@ def test_tanh_matches_over_its_whole_range():
     images = torch.cat([torch.linspace(-30, 30, 4001), torch.logspace(-20, 30, 100)]).view(1, 3, 1, -1)
     ours = for_kernels(torch.nn.Tanh())(images)
     torch.testing.assert_close(ours, images.tanh(), rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize(("kind", "shape"), [(AnciNet, (32, 32)), (CRNet, (21, 45)), (CsiNet, (17, 16))])
+def test_a_partner_changes_no_bit_of_the_result(kind, shape, monkeypatch):
+    network, planes = network_and_input(kind, shape, 3)
+    runner = Runner(network, shape, "cpu")
+    channels = to_channels(planes.detach())
+    monkeypatch.setattr(partner, "has_spare_core", lambda: False)
+    alone = runner(channels)
+    monkeypatch.setattr(partner.SharedCalls, "_wants_partner", lambda self: True)
+    for _ in range(30):
+        assert np.array_equal(runner(channels[:1]), alone[:1])
+        assert np.array_equal(runner(channels), alone)
+    assert partner._partner(os.getpid()).board.any(), "the board shows that the calls were offered"

@@ -52,10 +52,14 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def has_spare_core() -> bool:
+    """Whether this thread may hand work to others. A worker that waited for its own pool could wait for ever."""
+    return not hasattr(_worker, "abandoned") and thread_count() > 1
+
+
 def thread_map(function: Callable[[T], R], items: Sequence[T], grain: int = 1) -> list[R]:
     """`[function(item) for item in items]`, handed to the threads `grain` items at a time."""
-    in_worker = hasattr(_worker, "abandoned")  # a worker that waited for its own pool could wait for ever
-    if len(items) <= grain or thread_count() == 1 or in_worker:
+    if len(items) <= grain or not has_spare_core():
         return [function(item) for item in items]
     groups = [items[span] for span in spans(len(items), grain)]
     abandoned = threading.Event()

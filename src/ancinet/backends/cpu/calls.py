@@ -6,10 +6,12 @@ Images are float32 [sample, row, column, channel]. Calls hold addresses, so one 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import carray
 
 from ancinet.backends.cpu import buffers, direct, elementwise, fourier, steps
+from ancinet.backends.cpu.crew import alone, as_pointer, close_offer, leave_offer, open_offer, takes_offer, takes_part
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, groups_of
-from ancinet.core.jit import kernel
+from ancinet.core.jit import inner, kernel
 
 # The kinds of call.
 FOURIER, DIRECT, DENSE, TANH, SUM, JOIN, TRANSFORM_TAPS, RESTORE_TAPS = range(8)
@@ -45,31 +47,38 @@ class Call(NamedTuple):
 _RECORD = np.dtype([(name, np.float32 if name == "slope" else np.int64) for name in Call._fields], align=True)
 
 
-@kernel
-def _make_calls(records: np.ndarray, scratch: int) -> None:
+@inner
+def _make_once(records: np.ndarray, crew: Any) -> None:
     for at in range(0, steps.LINE_AT, VECTOR_BYTES):
-        steps.clear(scratch + at)
+        steps.clear(crew.scratch + at)
     for call in records:
         if call.kind == FOURIER:
-            fourier.convolve(call, scratch)
+            fourier.convolve(call, crew)
         elif call.kind == DIRECT:
-            direct.convolve(call, scratch)
+            direct.convolve(call, crew)
         elif call.kind == DENSE:
-            direct.dense(call, scratch)
-        elif call.kind == TANH:
-            elementwise.tanh(call)
-        elif call.kind == SUM:
-            elementwise.add(call)
-        elif call.kind == JOIN:
-            elementwise.join(call)
+            direct.dense(call, crew)
         elif call.kind == TRANSFORM_TAPS:
-            fourier.transform_taps(call, scratch)
+            fourier.transform_taps(call, crew)
+        elif call.kind == RESTORE_TAPS:
+            fourier.restore_taps(call, crew)
         else:
-            fourier.restore_taps(call, scratch)
+            while takes_part(crew, call.samples * call.height * call.width):
+                _on_pixels(call, crew.first, crew.stop)
 
 
-@kernel
-def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch: int) -> None:
+@inner
+def _on_pixels(call: Any, first: int, stop: int) -> None:
+    if call.kind == TANH:
+        elementwise.tanh(call, first, stop)
+    elif call.kind == SUM:
+        elementwise.add(call, first, stop)
+    else:
+        elementwise.join(call, first, stop)
+
+
+@inner
+def _make_for_each(records: np.ndarray, crew: Any, source: int, target: int, samples: int) -> None:
     """Take each sample through all the calls, while it is in cache. A dense layer takes them all at once."""
     first = records[0]
     last = records[-1]
@@ -77,7 +86,31 @@ def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch:
     for sample in range(0, samples, max(first.samples, 1)):
         first.source = source + FLOAT_BYTES * sample * first.height * first.width * first.source_channels
         last.target = target + FLOAT_BYTES * sample * last.height * last.width * last.target_channels
-        _make_calls(records, scratch)
+        open_offer(crew)
+        _make_once(records, crew)
+        close_offer(crew)
+
+
+@kernel
+def make_calls(records: np.ndarray, crews: np.ndarray, source: int, target: int, samples: int) -> None:
+    """Make the calls on `samples` from `source` to `target`; or, with no source, once as they stand.
+
+    `crews` holds this thread's record. One kernel serves a partner too, since each kernel takes time to load.
+    """
+    crew = crews[0]
+    if crew.member > 0:
+        while takes_offer(crew):
+            _make_once(carray(as_pointer(crew.records), crew.calls, records.dtype), crew)
+            leave_offer(crew)
+    elif source:
+        _make_for_each(records, crew, source, target, samples)
+    else:
+        _make_once(records, crew)
+
+
+def assist(crews: np.ndarray) -> None:
+    """Be the partner of whoever offers calls, until none has for a moment."""
+    make_calls(np.empty(0, _RECORD), crews, 0, 0, 0)
 
 
 class Program:
@@ -119,7 +152,7 @@ class Program:
     def run(self) -> None:
         """Make the calls once."""
         records, scratch = self.prepare()
-        _make_calls(records, scratch.ctypes.data)
+        make_calls(records, alone(scratch), 0, 0, 0)
 
 
 def _scratch_bytes(call: Call) -> int:

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from ancinet.core.jit import inner
 
 # The board is a few shared integers. These are their offsets in bytes.
+INTEGER_BYTES = 8
 OFFER = 0
 PARTS_DONE = 8  # over all phases
 PHASES_BEGUN = 16  # for each part
@@ -116,7 +117,7 @@ def takes_part(crew: Any, count: int) -> bool:
     while crew.tried < crew.size:
         part = (crew.member + crew.tried) % crew.size
         crew.tried += 1
-        if _replace(crew.board + PHASES_BEGUN + 8 * part, crew.phase, crew.phase + 1):
+        if _replace(crew.board + PHASES_BEGUN + INTEGER_BYTES * part, crew.phase, crew.phase + 1):
             crew.first = count * part // crew.size
             crew.stop = count * (part + 1) // crew.size
             return True
@@ -129,8 +130,11 @@ def takes_part(crew: Any, count: int) -> bool:
 
 @inner
 def open_offer(crew: Any) -> None:
-    """The leader lets a partner in, if there is a board to meet at."""
+    """The leader clears the board and lets a partner in, if there is a board to meet at."""
     if crew.size > 1:
+        crew.phase = 0
+        for offset in range(PARTS_DONE, PHASES_BEGUN + INTEGER_BYTES * crew.size, INTEGER_BYTES):
+            _replace(crew.board + offset, _read(crew.board + offset), 0)
         _replace(crew.board + OFFER, NONE, OPEN)
 
 
@@ -147,6 +151,7 @@ def takes_offer(crew: Any) -> bool:
     """A partner waits a little for work."""
     for _ in range(LINGER_PAUSES):
         if _read(crew.board + OFFER) == OPEN and _replace(crew.board + OFFER, OPEN, TAKEN):
+            crew.phase = 0
             return True
         _pause()
     return False

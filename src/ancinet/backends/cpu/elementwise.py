@@ -1,6 +1,6 @@
 """What lies between convolutions: tanh, residual sums, and the joining of two branches.
 
-A `call` is a record with the fields of `calls.Call`.
+A `call` is a record with the fields of `calls.Call`. Each function does the pixels from `first` to `stop`.
 """
 
 from typing import Any
@@ -17,44 +17,45 @@ def _sum_lanes(e: Emitter, source: Value, lanes: Value, addend: Value, added: Va
     """The leaky ReLU of `lanes` numbers, once the first `added` of them have had their addends."""
     mask = e.first_lanes(lanes)
     total = e.add(e.load_lanes(source, mask), e.load_lanes(addend, e.first_lanes(added)))
-    e.store_lanes(to, mask, e.leak(e.positive(total), total, slope))
+    e.store_lanes(to, lanes, e.leak(e.positive(total), total, slope))
 
 
 @step
 def _move_lanes(e: Emitter, source: Value, lanes: Value, target: Value) -> None:
-    mask = e.first_lanes(lanes)
-    e.store_lanes(target, mask, e.load_lanes(source, mask))
+    e.store_lanes(target, lanes, e.load_lanes(source, e.first_lanes(lanes)))
 
 
 @inner
-def tanh(call: Any) -> None:
+def tanh(call: Any, first: int, stop: int) -> None:
     """target = tanh(source)."""
-    count = call.samples * call.height * call.width * call.inputs
-    for done in range(0, count, LANES):
+    count = stop * call.inputs
+    for done in range(first * call.inputs, count, LANES):
         steps.tanh_lanes(call.source + FLOAT_BYTES * done, count - done, call.target + FLOAT_BYTES * done)
 
 
 @inner
-def add(call: Any) -> None:
+def add(call: Any, first: int, stop: int) -> None:
     """target = leaky ReLU(source + addend)."""
     # The fields are read once, since the compiler cannot tell that the stores leave them alone.
     source = call.source
     addend = call.addend
     target = call.target
     slope = call.slope
-    count = call.samples * call.height * call.width * call.inputs
-    for done in range(0, count, LANES):
+    count = stop * call.inputs
+    for done in range(first * call.inputs, count, LANES):
         at = FLOAT_BYTES * done
         added = count - done if addend else np.int64(0)
         _sum_lanes(source + at, count - done, addend + at, added, slope, target + at)
 
 
 @inner
-def join(call: Any) -> None:
+def join(call: Any, first: int, stop: int) -> None:
     """Each pixel of the target gets the source's channels, and then the addend's."""
-    pixels = call.samples * call.height * call.width
-    _spread(call.source, call.inputs, pixels, call.target, call.outputs)
-    _spread(call.addend, call.outputs - call.inputs, pixels, call.target + FLOAT_BYTES * call.inputs, call.outputs)
+    target = call.target + FLOAT_BYTES * first * call.outputs
+    others = call.outputs - call.inputs
+    _spread(call.source + FLOAT_BYTES * first * call.inputs, call.inputs, stop - first, target, call.outputs)
+    after_source = target + FLOAT_BYTES * call.inputs
+    _spread(call.addend + FLOAT_BYTES * first * others, others, stop - first, after_source, call.outputs)
 
 
 @inner

@@ -15,6 +15,7 @@ from ancinet.backends.cpu.calls import Program, whole_vectors
 from ancinet.backends.cpu.emitter import LANES
 from ancinet.backends.cpu.limits import BATCH_PIXELS, takes_weight
 from ancinet.backends.cpu.outline import Layer, Outline, Stage, Step
+from ancinet.backends.cpu.partner import SharedCalls
 from ancinet.core.archive import under
 from ancinet.core.arrays import Tensors
 from ancinet.core.threads import map_rows
@@ -47,10 +48,8 @@ class Frozen:
 class _Plan(NamedTuple):
     """A stage's calls for one shape of sample, ready to run."""
 
-    records: np.ndarray
-    scratch: np.ndarray
+    calls: SharedCalls
     result_shape: tuple[int, ...]
-    program: Program  # keeps alive what the records point into
 
 
 class _FrozenStage:
@@ -64,11 +63,11 @@ class _FrozenStage:
         shape = inputs.shape[1:]
         if shape not in plans:
             program, result_shape = self.plan(shape)
-            plans[shape] = _Plan(*program.prepare(), result_shape, program)
+            plans[shape] = _Plan(SharedCalls(program), result_shape)
         plan = plans[shape]
         inputs = np.ascontiguousarray(inputs, np.float32)
         outputs = np.empty((len(inputs), *plan.result_shape), np.float32)
-        calls.run_on(plan.records, inputs.ctypes.data, outputs.ctypes.data, len(inputs), plan.scratch.ctypes.data)
+        plan.calls.run_on(inputs, outputs)
         return outputs
 
     def plan(self, shape: tuple[int, ...]) -> tuple[Program, tuple[int, ...]]:
