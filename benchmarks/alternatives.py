@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from timing import machine, rates
@@ -19,7 +20,7 @@ import ancinet
 from ancinet.backends.folding import folded
 from ancinet.backends.runner import one_torch_thread, to_planes
 from ancinet.core.threads import thread_count
-from ancinet.deployment.halves import write_onnx
+from ancinet.deployment.halves import as_onnx
 from ancinet.training.recipes import FAST
 from ancinet.training.step import Stage, Stepper
 
@@ -36,7 +37,7 @@ def runtimes(folder):
     """Each alternative as a function of planes, given its best settings."""
     network = codec.network
     tuned = folded(network).to(memory_format=torch.channels_last)
-    write_onnx(folded(network), {"planes": planes[:2]}, ["recovered"], folder / "whole.onnx")
+    onnx.save(as_onnx(folded(network), {"planes": planes[:2]}, ["recovered"]), folder / "whole.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would steal the next case's cores

@@ -89,7 +89,10 @@ def decode(
 def export(
     model: o.Model,
     output: o.Folder,
-    int8: Annotated[bool, Option("--int8", help="Quantise weights and activations.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Make every convolution and dense layer an integer operator.")] = False,
+    batch: Annotated[
+        int | None, Option(help="Fix the number of samples that the halves take, as phones need. [default: any]")
+    ] = None,
     data: Annotated[
         str | None,
         Option(help="Clean channels for test vectors and --int8, or a path model's link. [default: its own]"),
@@ -99,7 +102,8 @@ def export(
     **reading: Any,
 ) -> None:
     """Write the handset's and the base station's halves as ONNX files, or a path model's tables and vectors."""
-    for path in ancinet.export(ancinet.load(model, network), output, int8=int8, data=data, force=force, **reading):
+    codec = ancinet.load(model, network)
+    for path in ancinet.export(codec, output, int8=int8, batch=batch, data=data, force=force, **reading):
         print(path)
 
 

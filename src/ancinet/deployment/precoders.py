@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ancinet.backends.folding import folded
 from ancinet.codecs.neural_precoder import NeuralPrecoderCodec
 from ancinet.core.streams import Purpose, Stream
+from ancinet.csi.metrics import sgcs
 from ancinet.deployment import files
-from ancinet.deployment.halves import write_onnx
-from ancinet.deployment.int8 import quantise
+from ancinet.deployment.halves import Names, write_halves
+from ancinet.deployment.int8.rewrite import Calibration
 from ancinet.sources.options import ReadOptions
 from ancinet.sources.scenarios import check_options_apply, open_source
 
+NAMES = Names("precoder", ["codeword", "orientation"])
 VECTOR_BITS = 128  # a layer, unless the model has one length
 
 
@@ -45,17 +46,12 @@ class BaseStation(nn.Module):
         return self.orientation.restored(self.network(codeword), orientation).permute(0, 2, 3, 1)
 
 
-def write_files(codec: NeuralPrecoderCodec, data: Any, options: ReadOptions, int8: bool, folder: Path) -> None:
+def write_files(
+    codec: NeuralPrecoderCodec, data: Any, reading: ReadOptions, options: files.HalfOptions, folder: Path
+) -> None:
     """Those that `files.OF_PRECODERS` names."""
-    layers = _layers(codec, data, options)
-    handset = Handset(codec)
-    station = BaseStation(codec)
-    if int8:
-        quantise(handset, station, torch.from_numpy(layers))
-    example = {"precoder": torch.from_numpy(layers[[0, -1]])}
-    write_onnx(handset, example, ["codeword", "orientation"], folder / files.HANDSET)
-    example = {"codeword": torch.zeros(2, codec.codeword_size), "orientation": torch.ones(2, dtype=torch.int64)}
-    write_onnx(station, example, ["precoder"], folder / files.BASE_STATION)
+    layers = _layers(codec, data, reading, options.samples)
+    write_halves(Handset(codec), BaseStation(codec), NAMES, Calibration(layers, layers, _error), options, folder)
     tables = codec.quantiser.tensors() | {"orientation_bits": np.array(codec.orientation.bits)}
     files.save_arrays(folder / files.QUANTISER, tables)
     for name in files.PAYLOAD, files.PRECODER_PAYLOAD:
@@ -63,14 +59,18 @@ def write_files(codec: NeuralPrecoderCodec, data: Any, options: ReadOptions, int
     files.save_arrays(folder / files.TEST_VECTORS, _test_vectors(codec, folder, layers[: files.VECTORS]))
 
 
-def _layers(codec: NeuralPrecoderCodec, data: Any, options: ReadOptions) -> np.ndarray:
+def _error(recovered: np.ndarray, reference: np.ndarray) -> float:
+    return 1 - sgcs(files.from_parts(recovered), files.from_parts(reference))
+
+
+def _layers(codec: NeuralPrecoderCodec, data: Any, options: ReadOptions, samples: int) -> np.ndarray:
     check_options_apply(options, data)
     stream = Stream.of(0, Purpose.VALIDATE)
     if data is None:  # test vectors of noise still show that a port is right
         return stream.generator().standard_normal((files.VECTORS, *codec.shape, 2), np.float32)
-    source = open_source(data, options, stream, files.SAMPLES, precoders=True)
-    precoders = codec.take(source.read(0, min(len(source), files.SAMPLES)))
-    return files.as_parts(precoders.plain[: files.SAMPLES])
+    source = open_source(data, options, stream, samples, precoders=True)
+    precoders = codec.take(source.read(0, min(len(source), samples)))
+    return files.as_parts(precoders.plain[:samples])
 
 
 def _test_vectors(codec: NeuralPrecoderCodec, folder: Path, layers: np.ndarray) -> dict[str, np.ndarray]:

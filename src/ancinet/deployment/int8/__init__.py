@@ -1,0 +1,1 @@
+"""Rewrite the float ONNX halves so that every convolution and dense layer is an integer operator."""
