@@ -14,11 +14,9 @@ WITHOUT_US = "import runpy, sys; sys.modules.update(torch=None, ancinet=None, nu
 WITHOUT_US += "; del sys.argv[0]; runpy.run_path(sys.argv[0])"
 
 
-@pytest.mark.parametrize(
-    ("model", "options", "margin"), [("ancinet-lite-indoor-16", "", 0.05), ("ancinet-indoor-16", "--int8", 0.5)]
-)
-def test_the_exported_halves_match_the_library_without_pytorch(model, options, margin, run, noisy, clean):
-    run(f"export {model} {options} -o deploy")
+def test_the_exported_halves_match_the_library_without_pytorch(run, noisy, clean):
+    model = "ancinet-lite-indoor-16"
+    run(f"export {model} --batch 3 -o deploy")
     np.save("noisy.npy", noisy * np.float32(1e-9))
     np.save("clean.npy", clean * np.float32(1e-9))
     output = subprocess.check_output(
@@ -27,11 +25,11 @@ def test_the_exported_halves_match_the_library_without_pytorch(model, options, m
     codec = ancinet.load(model)
     for line, bits in zip(output.splitlines(), (None, 640), strict=True):
         assert float(line.split()[-2]) == pytest.approx(
-            ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean), abs=margin
+            ancinet.nmse_db(codec.decode(codec.encode(noisy, bits)), clean), abs=0.05
         )
     vectors = np.load("deploy/test_vectors.npz")
-    codeword, _ = InferenceSession("deploy/handset.onnx").run(None, {"channel": vectors["noisy"][:1]})
-    np.testing.assert_allclose(codeword, vectors["codeword"][:1], atol=1e-3)
+    codeword, _ = InferenceSession("deploy/handset.onnx").run(None, {"channel": vectors["noisy"][-3:]})
+    np.testing.assert_allclose(codeword, vectors["codeword"][-3:], atol=1e-3)
     assert "already exists" in run.fails(f"export {model} -o deploy")
 
 

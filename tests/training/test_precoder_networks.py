@@ -206,6 +206,17 @@ def test_the_exported_halves_give_the_librarys_payloads_and_precoders(two_bit, t
     np.testing.assert_allclose(recovered @ [1, 1j], two_bit.decode(reports), atol=1e-4)
 
 
+def test_the_int8_halves_recover_precoders_as_well(two_bit, tmp_path):
+    ancinet.export(two_bit, tmp_path, int8=True, batch=100, data=precoders(256, 1))
+    layers = precoders(100, 2)
+    inputs = {"precoder": layers.array[..., None].view(np.float32)}
+    codewords, orientations = InferenceSession(tmp_path / "handset.onnx").run(None, inputs)
+    codewords, _ = two_bit.unpack_layers(two_bit.pack_layers(codewords, orientations, 31), 31)
+    station = InferenceSession(tmp_path / "base_station.onnx")
+    (recovered,) = station.run(None, {"codeword": codewords, "orientation": orientations})
+    assert ancinet.sgcs(recovered @ [1, 1j], layers.array) > score(two_bit, layers) - 0.005
+
+
 def test_the_reference_coder_reads_entropy_coded_layers(entropy_coded, tmp_path, monkeypatch):
     np.savez(tmp_path / "quantiser.npz", **entropy_coded.quantiser.tensors(), orientation_bits=5)
     monkeypatch.syspath_prepend(Path(ancinet.__file__).with_name("deployment"))

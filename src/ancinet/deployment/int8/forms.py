@@ -16,7 +16,13 @@ from ancinet.deployment.int8.layers import KERNEL_INPUTS, KERNEL_OUTPUTS, Layer
 
 BAND_SHARE = 1 / 4  # of the rows
 TOLERANCE = 0.03  # the error that a half may add, as a share of the float halves' own
-BUDGET = 1.45  # its time, over that with plain layers. Float layers take about 1.7 on AVX2
+
+# Times are those of ONNX Runtime on AVX2, where integers gain the least.
+FLOAT_PRODUCT = 2.25  # the time of a float multiply-add, in integer ones
+FLOAT_KERNEL_OUTPUTS = 8
+BUDGET = 0.91  # of the float half's time
+LEAST_ROOM = 1.2  # a half with less than this over its plain time cannot be both accurate and faster than float,
+SLOW_BUDGET = 1.6  # and may take this much of its plain time
 
 
 class Traits(NamedTuple):
@@ -30,9 +36,9 @@ class Traits(NamedTuple):
 
 class Form(Enum):
     PLAIN = Traits(band_error=1, other_error=1, products=1, moves=45)
-    SPLIT = Traits(band_error=0.22, other_error=0.04, products=2, moves=115)
-    BAND = Traits(band_error=0.22, other_error=0.3, products=1 + BAND_SHARE, moves=100)
-    DOUBLED_BAND = Traits(band_error=0.1, other_error=0.3, products=1 + 3 * BAND_SHARE, moves=130)  # two of each output
+    SPLIT = Traits(band_error=0.26, other_error=0.04, products=2, moves=115)
+    BAND = Traits(band_error=0.22, other_error=0.3, products=1 + BAND_SHARE, moves=135)
+    DOUBLED_BAND = Traits(band_error=0.1, other_error=0.3, products=1 + 3 * BAND_SHARE, moves=200)  # two of each output
 
 
 class Plan(NamedTuple):
@@ -63,6 +69,11 @@ class Trial(NamedTuple):
         products = max(outputs, KERNEL_OUTPUTS) * max(inputs, KERNEL_INPUTS) * math.prod(kernel)
         return self.positions * (form.value.products * products + form.value.moves * (inputs + outputs))
 
+    def float_time(self) -> float:
+        """In integer multiply-adds."""
+        outputs, *taps = self.layer.weight.shape
+        return self.positions * FLOAT_PRODUCT * max(outputs, FLOAT_KERNEL_OUTPUTS) * math.prod(taps)
+
 
 class _Change(NamedTuple):
     index_of_layer: int
@@ -85,7 +96,7 @@ def strong_band(outputs: np.ndarray) -> range:
 def choose_forms(trials: list[Trial], float_error: float) -> list[Form]:
     """Make the change that removes the most error for its time, until the error is small or the time is spent."""
     forms = [Form.PLAIN] * len(trials)
-    spare_time = (BUDGET - 1) * sum(trial.time(Form.PLAIN) for trial in trials)
+    spare_time = _spare_time(trials)
     while sum(map(Trial.error, trials, forms)) > TOLERANCE * float_error:
         changes = []
         for index, (trial, old) in enumerate(zip(trials, forms, strict=True)):
@@ -100,3 +111,12 @@ def choose_forms(trials: list[Trial], float_error: float) -> list[Form]:
         forms[best.index_of_layer] = best.form
         spare_time -= best.time
     return forms
+
+
+def _spare_time(trials: list[Trial]) -> float:
+    """What the half may take beyond its time with plain layers."""
+    plain = sum(trial.time(Form.PLAIN) for trial in trials)
+    budget = BUDGET * sum(trial.float_time() for trial in trials)
+    if budget < LEAST_ROOM * plain:
+        budget = SLOW_BUDGET * plain
+    return budget - plain

@@ -36,8 +36,8 @@ def in_units(graph: Graph, images: Scaled, units: np.ndarray | float, output: st
     """The same `images` in other `units` [channel]."""
     _, channels, *image = graph.values[images.name].shape
     gains = np.asarray(images.gains(units), np.float32).reshape(channels, *[1] * len(image))
-    # ONNX Runtime expands them once, and then multiplies faster than it would by broadcasting.
-    expanded = graph.add("Expand", gains, np.array([1, channels, *image]))
+    # ONNX Runtime expands them along a row once, and then multiplies faster than it would pixel by pixel.
+    expanded = graph.add("Expand", gains, np.array(image[-1:]))
     return graph.add("Mul", images.name, expanded, output=output)
 
 
