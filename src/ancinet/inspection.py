@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from ancinet.bitstream import feedback_file
-from ancinet.codecs.model_file import CODEBOOKS, load, read_model
+from ancinet.codecs.model_file import load, read_model
 from ancinet.codecs.site import Site
 from ancinet.core.archive import read_archive
 from ancinet.core.arrays import describe_shape
 from ancinet.core.errors import AncinetError, blame
 from ancinet.core.options import flag, given
 from ancinet.csi.metrics import sgcs_of_error_db
-from ancinet.evaluation.tables import Table, count
+from ancinet.evaluation.tables import count
 from ancinet.pretrained import shipped_models
 from ancinet.sources.base import Source
 from ancinet.sources.cut import cut_rows
@@ -98,14 +98,3 @@ def describe(name: str, options: ReadOptions) -> tuple[dict[str, Any], Source | 
             return describers[kind](name), None
     file = open_channels(name, options)
     return file.facts(), cut_rows(file, options.delay_rows)
-
-
-def shipped_table() -> Table:
-    rows = []
-    for name in shipped_models():
-        header, _ = read_model(name)
-        feedback = f"{header['settings']['size']} floats, or bits" if "size" in header["settings"] else "bits"
-        samples = "any" if header["codec"] == "paths" else describe_shape(header["shape"])
-        rows.append([name, samples, feedback, _maker(header["record"])])
-    rows += [[name, "any", "bits", "needs no training"] for name in CODEBOOKS]
-    return Table(["model", "samples", "feedback", "made by"], rows)

@@ -26,10 +26,9 @@ def test_the_whole_job_matches_the_library_whatever_the_chunks(run, monkeypatch,
     assert "another model" in run.fails("decode ancinet-indoor-32 feedback.csi -o wrong.npy")
 
 
-def test_the_demo_runs_twice_and_models_are_listed(run):
+def test_the_demo_runs_twice(run):
     assert "ratio 1/64" in run("demo") and "paths, 256 bits" in run("demo --paths")
     assert sorted(path.name for path in Path().iterdir()) == ["ancinet-demo-2.png", "ancinet-demo.png"]
-    assert "ancinet train indoor" in run("models")
 
 
 @pytest.mark.parametrize("name", ["wifi", "large"])

@@ -57,6 +57,10 @@ def test_paths(scenario, limits):
     )
 
 
+def test_inspect_says_how_a_shipped_model_was_made(run):
+    assert "ancinet train indoor" in run("inspect paths-indoor")
+
+
 def test_shipped_models_are_small_and_say_how_they_were_made():
     assert sum(path.stat().st_size for path in shipped_models(earlier=True).values()) < 45e6
     recipes = (shipped_models()["paths-indoor"].parent / "recipes.sh").read_text()

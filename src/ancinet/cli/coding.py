@@ -102,7 +102,9 @@ def export(
 
 
 def models() -> None:
-    """List the shipped models."""
-    from ancinet.inspection import shipped_table
+    """List the shipped models: what each is for, and how well it does."""
+    from ancinet.evaluation.tables import Table
+    from ancinet.pretrained import catalogue
 
-    print_table(shipped_table(), text_columns=4)
+    print_table(Table(catalogue.HEADER, [listing.cells() for listing in catalogue.CATALOGUE]), text_columns=3)
+    print(*catalogue.NOTES, sep="\n")
