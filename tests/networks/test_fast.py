@@ -130,3 +130,11 @@ def test_a_partner_changes_no_bit_of_the_result(kind, shape, monkeypatch):
         assert np.array_equal(runner(channels[:1]), alone[:1])
         assert np.array_equal(runner(channels), alone)
     assert partner._partner(os.getpid()).board.any(), "the board shows that the calls were offered"
+
+
+@given(st.integers(6, 40), CHANNELS, st.integers(1, 21), st.integers(1, 70))
+def test_any_3_by_3_convolution_matches_in_single_precision(inputs, outputs, height, width):
+    torch.manual_seed(0)
+    layer = convolution(3, inputs, outputs)
+    images = torch.randn(2, inputs, height, width)
+    assert error_db(for_kernels(layer)(images), layer(images)) < -100

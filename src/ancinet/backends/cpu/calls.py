@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import carray
 
-from ancinet.backends.cpu import buffers, direct, elementwise, fourier, steps
+from ancinet.backends.cpu import buffers, direct, elementwise, fourier, steps, winograd
 from ancinet.backends.cpu.crew import alone, as_pointer, close_offer, leave_offer, open_offer, takes_offer, takes_part
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, groups_of
 from ancinet.core.jit import inner, kernel
 
 # The kinds of call.
-FOURIER, DIRECT, DENSE, TANH, SUM, JOIN, TRANSFORM_TAPS, RESTORE_TAPS = range(8)
+FOURIER, DIRECT, WINOGRAD, DENSE, TANH, SUM, JOIN, TRANSFORM_TAPS, RESTORE_TAPS = range(9)
 
 
 class Call(NamedTuple):
@@ -56,6 +56,8 @@ def _make_once(records: np.ndarray, crew: Any) -> None:
             fourier.convolve(call, crew)
         elif call.kind == DIRECT:
             direct.convolve(call, crew)
+        elif call.kind == WINOGRAD:
+            winograd.convolve(call, crew)
         elif call.kind == DENSE:
             direct.dense(call, crew)
         elif call.kind == TRANSFORM_TAPS:
@@ -114,9 +116,10 @@ def assist(crews: np.ndarray) -> None:
 
 
 class Program:
-    """Calls, with the arrays that they point into kept alive."""
+    """Calls, with the arrays that they point into kept alive. With `goes_back`, they carry gradients."""
 
-    def __init__(self) -> None:
+    def __init__(self, goes_back: bool = False) -> None:
+        self.goes_back = goes_back
         self.calls: list[Call] = []
         self.held: list[Any] = []
 
@@ -129,17 +132,26 @@ class Program:
             numbers[name] = _as_number(value)
         self.calls.append(Call(kind, samples, height, width, inputs, outputs, **numbers))
 
+    def kind_for(self, outputs: int, inputs: int, height: int, width: int) -> int:
+        """The fastest call for a convolution by a weight of this shape."""
+        if winograd.suits(inputs, height, width) and not self.goes_back:
+            return WINOGRAD
+        return DIRECT if direct.is_direct(outputs, inputs, height, width) else FOURIER
+
     def add_convolution(self, weight_shape: tuple[int, ...], like: tuple[int, ...], **fields: Any) -> None:
         """`like` is the shape of images with the same samples, height and width."""
         outputs, inputs, height, width = weight_shape
-        kind = DIRECT if direct.is_direct(*weight_shape) else FOURIER
+        kind = self.kind_for(*weight_shape)
         source_shape = like[0], inputs, *like[2:]
         self.add(kind, source_shape, outputs, reach_down=height // 2, reach_across=width // 2, **fields)
 
     def add_filters(self, taps: np.ndarray, room: np.ndarray) -> np.ndarray:
         """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
         inputs, height, width, outputs = taps.shape
-        if direct.is_direct(outputs, inputs, height, width):
+        kind = self.kind_for(outputs, inputs, height, width)
+        if kind == WINOGRAD:
+            return winograd.filters_of(taps)
+        if kind == DIRECT:
             return taps.transpose(1, 2, 0, 3).copy()
         self.add(TRANSFORM_TAPS, (inputs, outputs, height, width), outputs, source=taps, target=room)
         return room
@@ -160,7 +172,8 @@ def _scratch_bytes(call: Call) -> int:
         return steps.TILES_AT
     if call.kind == DIRECT:
         return steps.TILES_AT + direct.padded_bytes(call) + VECTOR_BYTES
-    return fourier.scratch_bytes(groups_of(call.inputs) + groups_of(call.outputs), call.height)
+    groups = groups_of(call.inputs) + groups_of(call.outputs)
+    return winograd.scratch_bytes(groups) if call.kind == WINOGRAD else fourier.scratch_bytes(groups, call.height)
 
 
 def _as_number(value: Any) -> Any:

@@ -7,14 +7,14 @@ partner that comes late, or never, holds nothing up.
 A `crew` is a record with the fields of `Crew`: one member's view of the work.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from ancinet.backends.cpu.emitter import Emitter, Value, step
 from ancinet.core.jit import inner
 
 # The board is a few shared integers. These are their offsets in bytes.
@@ -54,54 +54,32 @@ def alone(scratch: np.ndarray) -> np.ndarray:
     return np.array([Crew(scratch.ctypes.data, scratch.ctypes.data)], CREW_RECORD)
 
 
-def _integer_at(builder: ir.IRBuilder, address: Any) -> Any:
-    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+@partial(step, result=types.int64)
+def _read(e: Emitter, address: Value) -> Value:
+    return e.builder.load_atomic(e.pointer(address, address.type), "acquire", INTEGER_BYTES)
 
 
-@intrinsic
-def _read(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_integer_at(builder, values[0]), "acquire", 8)
-
-    return types.int64(types.int64), generate
+@step
+def _increment(e: Emitter, address: Value) -> None:
+    e.builder.atomic_rmw("add", e.pointer(address, address.type), address.type(1), "seq_cst")
 
 
-@intrinsic
-def _increment(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _integer_at(builder, values[0]), values[0].type(1), "seq_cst")
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic
-def _replace(typing_context: Any, address: Any, old: Any, new: Any) -> Any:
+@partial(step, result=types.boolean)
+def _replace(e: Emitter, address: Value, old: Value, new: Value) -> Value:
     """Put `new` in the place of `old`, and return whether that was there."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        outcome = builder.cmpxchg(_integer_at(builder, values[0]), values[1], values[2], "seq_cst")
-        return builder.extract_value(outcome, 1)
-
-    return types.boolean(types.int64, types.int64, types.int64), generate
+    outcome = e.builder.cmpxchg(e.pointer(address, address.type), old, new, "seq_cst")
+    return e.builder.extract_value(outcome, 1)
 
 
-@intrinsic
-def _pause(typing_context: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
-
-    return types.none(), generate
+@step
+def _pause(e: Emitter) -> None:
+    e.call("llvm.x86.sse2.pause", ir.VoidType())
 
 
-@intrinsic
-def as_pointer(typing_context: Any, address: Any) -> Any:
+@partial(step, result=types.voidptr)
+def as_pointer(e: Emitter, address: Value) -> Value:
     """For `numba.carray`."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), generate
+    return e.pointer(address, ir.IntType(8))
 
 
 @inner

@@ -134,14 +134,14 @@ class Emitter:
         limit = self.splat(self.builder.trunc(count, _INT32))
         return self.builder.icmp_signed("<", ir.Constant(_INDICES, list(range(LANES))), limit)
 
-    def _call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
+    def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def load_lanes(self, address: Value, mask: Value) -> Value:
         """The lanes of `mask`, and zeros in the others, whose memory is not touched."""
         arguments = self.pointer(address), _INT32(FLOAT_BYTES), mask, self.splat(0.0)
-        return self._call("llvm.masked.load.v16f32.p0", _VECTOR, *arguments)
+        return self.call("llvm.masked.load.v16f32.p0", _VECTOR, *arguments)
 
     def store_lanes(self, address: Value, count: Value, value: Value) -> None:
         """Store the first `count` lanes. AMD's masked stores of AVX2 are slow, so a whole vector goes without."""
@@ -150,7 +150,7 @@ class Emitter:
                 self.store(address, value)
             with partial:
                 arguments = value, self.pointer(address), _INT32(FLOAT_BYTES), self.first_lanes(count)
-                self._call("llvm.masked.store.v16f32.p0", ir.VoidType(), *arguments)
+                self.call("llvm.masked.store.v16f32.p0", ir.VoidType(), *arguments)
 
     def load_mask(self, address: Value) -> Value:
         return self.builder.bitcast(self.builder.load(self.pointer(address, ir.IntType(LANES))), _MASK)
@@ -167,7 +167,7 @@ class Emitter:
 
     def prefetch(self, address: Value) -> None:
         hints = [_INT32(hint) for hint in (0, 3, 1)]  # for reading, into every cache, data
-        self._call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), *hints)
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), *hints)
 
     def add(self, a: Value, b: Value) -> Value:
         return self.builder.fadd(a, b, flags=_FUSE)
@@ -177,6 +177,10 @@ class Emitter:
 
     def multiply(self, a: Value, b: Value) -> Value:
         return self.builder.fmul(a, self.splat(b) if isinstance(b, float) else b, flags=_FUSE)
+
+    def scaled_sum(self, a: Value, factor: float, b: Value) -> Value:
+        """a + factor × b."""
+        return self.add(a, self.multiply(b, factor))
 
     def divide(self, a: Value, b: Value) -> Value:
         return self.builder.fdiv(a, b)
@@ -245,7 +249,7 @@ class Emitter:
         first = read(0)
         total, difference = self.butterfly(read(1), read(2))
         # The cosine of a third of a turn is −1/2, and its sine is √(3/4).
-        middle = Complex(*(self.add(a, self.multiply(b, -0.5)) for a, b in zip(first, total, strict=True)))
+        middle = Complex(*(self.scaled_sum(a, -0.5, b) for a, b in zip(first, total, strict=True)))
         scaled = Complex(*(self.multiply(part, 0.75**0.5) for part in difference))
         zero, _ = self.butterfly(first, total)
         one, two = self.butterfly(middle, scaled, sign)
@@ -286,20 +290,23 @@ class Emitter:
             second_pass(k)
 
 
-def step(emit: Callable[..., None]) -> Any:
-    """Make `emit(emitter, ...)` callable from Numba without its emitter. Its instructions go where it is called."""
+def step(emit: Callable[..., Value], result: Any = types.none) -> Any:
+    """Make `emit(emitter, ...)` callable from Numba without its emitter. Its instructions go where it is called.
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+    `result` is the Numba type of what it returns.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Value:
         arguments = []
         for kind, value in zip(signature.args, values, strict=True):
             if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
                 value = kind.instance_class(*cgutils.unpack_tuple(builder, value))
             arguments.append(value)
-        emit(Emitter(builder), *arguments)
+        return emit(Emitter(builder), *arguments)
 
     @functools.wraps(emit)  # Numba reads the parameters' names from it
     def typed(typing_context: Any, *kinds: Any, **named_kinds: Any) -> Any:
         in_order = inspect.signature(emit).bind(typing_context, *kinds, **named_kinds).args[1:]
-        return types.none(*in_order), generate
+        return result(*in_order), generate
 
     return intrinsic(typed)

@@ -13,6 +13,7 @@ from numba.extending import register_jitable
 from ancinet.backends.cpu import steps
 from ancinet.backends.cpu.crew import takes_part
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, HALF_VECTOR_BYTES, LANES, MASK_BYTES, VECTOR_BYTES, groups_of
+from ancinet.backends.cpu.finishing import finish_line
 from ancinet.backends.cpu.steps import (
     BIN_BYTES,
     FEW_TILES,
@@ -27,8 +28,6 @@ from ancinet.backends.cpu.steps import (
     TILES_AT,
     TILES_BYTES,
     WIDE,
-    Activation,
-    Pixels,
 )
 from ancinet.core.jit import inner
 
@@ -100,33 +99,11 @@ def _transform_rows(call: Any, crew: Any, is_partner: bool, sample: int, left: i
 def _restore_rows(call: Any, crew: Any, sample: int, left: int, span: int, rows: int) -> None:
     """Undo `_transform_rows` into the target, with the bias, the activation and the addend."""
     line = crew.scratch + LINE_AT
-    height = call.height
-    width = call.width
-    channels = call.target_channels
-    by_pixel = FLOAT_BYTES * channels
-    groups = groups_of(call.outputs)
-    slope = np.float32(1) if call.gates else call.slope
-    # Signs that nobody wants all go to the line's spare vector.
-    signs = call.signs if call.signs else line + WIDE * VECTOR_BYTES
-    by_signs = MASK_BYTES * groups if call.signs else 0
     for row in range(crew.first, crew.stop):
-        pixel = (sample * height + row) * width + left
-        for group in range(groups):
-            steps.row_inverse(rows + (group * height + row) * ROW_BYTES, line)
-            channel = group * LANES
-            addends = call.addend
-            if channel >= channels:  # outputs beyond the target's channels are summed into it
-                channel = 0
-                addends = call.target
-            offset = pixel * by_pixel + FLOAT_BYTES * channel
-            target = Pixels(call.target + offset, by_pixel, channels - channel)
-            if addends:
-                addend = Pixels(addends + offset, by_pixel, target.lanes)
-            else:
-                addend = Pixels(target.address, by_pixel, np.int64(0))
-            noted = signs + pixel * by_signs + MASK_BYTES * group
-            activation = Activation(call.bias + group * VECTOR_BYTES, slope, noted, by_signs)
-            steps.finish_row(line, min(span, width - left), activation, addend, target)
+        pixel = (sample * call.height + row) * call.width + left
+        for group in range(groups_of(call.outputs)):
+            steps.row_inverse(rows + (group * call.height + row) * ROW_BYTES, line)
+            finish_line(call, line, pixel, min(span, call.width - left), group, crew.scratch)
 
 
 @inner

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cpu import buffers, calls, direct
+from ancinet.backends.cpu import buffers, calls
 from ancinet.backends.cpu.calls import Program, taps_of, whole_vectors
 from ancinet.backends.cpu.emitter import LANES, groups_of
 from ancinet.backends.cpu.fourier import product_rows, strip_step
@@ -104,7 +104,7 @@ class _WayBack:
         self.shape = gradient.shape
         self.gradient: Array | None = gradient
         self.skipped: Array | None = None  # the gradient that goes around the present block
-        self.program = Program()
+        self.program = Program(goes_back=True)
         self.room = buffers.flat(max(map(calls.filter_floats, layers.reverse_taps)))
         widest = max(product_rows(len(taps)) * groups_of(taps.shape[3]) for taps in layers.taps)
         self.spectra = buffers.flat(2 * BINS * widest * LANES)
@@ -115,7 +115,7 @@ class _WayBack:
         convolution = self.layers.convolutions[index]
         outputs, inputs, height, width = convolution.weight.shape
         reverse_shape = inputs, outputs, height, width
-        is_direct = direct.is_direct(*reverse_shape)
+        is_direct = self.program.kind_for(*reverse_shape) == calls.DIRECT
         sums = _Sums(np.zeros_like(self.layers.taps[index]), np.zeros((groups_of(outputs), WIDE, LANES), np.float32))
         filters = None
         if target is not None:
