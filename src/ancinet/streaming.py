@@ -8,7 +8,7 @@ from typing import Any
 
 from ancinet.bitstream.feedback_file import FeedbackFile, write_feedback
 from ancinet.codecs.base import Codec
-from ancinet.codecs.site import Suitability
+from ancinet.codecs.suitability import Suitability
 from ancinet.core.arrays import chunk_rows
 from ancinet.core.atomic import check_output
 from ancinet.core.errors import AncinetError

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ancinet.bitstream import scaling
+from ancinet.bitstream.codeword_classes import Gaussians, classify, fit_classes, rotate
 from ancinet.bitstream.reports import payload_bytes
 from ancinet.core.arrays import Tensors
 from ancinet.core.errors import AncinetError
@@ -20,9 +21,6 @@ from ancinet.core.threads import map_rows
 if TYPE_CHECKING:
     from ancinet.bitstream.quantiser_kernels import Model
 
-MAX_CLASSES = 32
-MAX_AXES_VALUES = 2**19  # bounds what the classes add to a model file: 1 MB
-MAX_ROTATED = 2048  # longer codewords are coded on their own axes
 MAX_SPREAD = 2**10  # far beyond the grid of the steps
 TABLES = 76  # one for each ratio of a spread to the step
 BUCKETS = 68  # of magnitudes
@@ -34,13 +32,6 @@ class Parsed(NamedTuple):
 
     headers: np.ndarray  # [sample, (scale code, class, step)]
     levels: np.ndarray  # [sample, size]
-
-
-class Gaussians(NamedTuple):
-    """A zero-mean Gaussian for each class."""
-
-    axes: np.ndarray  # [class, size, axis]
-    variances: np.ndarray  # [class, axis]
 
 
 def _scale_bits(bits: int) -> int:
@@ -92,8 +83,10 @@ class Quantiser:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _axes(self) -> np.ndarray:
-        return self.axes.astype(np.float32)
+    def _gaussians(self) -> Gaussians:
+        from ancinet.bitstream.quantiser_kernels import step_size  # loads Numba
+
+        return Gaussians(self.axes.astype(np.float32), step_size.py_func(-self.spreads) ** 2)
 
     @cached_property
     def _lengths(self) -> np.ndarray:
@@ -116,8 +109,7 @@ class Quantiser:
         values = ((codewords - self.mean) * self.gain).astype(np.float32)
         if not np.isfinite(values).all():
             raise AncinetError("the model is not valid: its codewords overflow")
-        variances = kernels.step_size.py_func(-self.spreads) ** 2
-        classes = _classify(values, Gaussians(self._axes, variances))
+        classes = classify(values, self._gaussians)
         headers = np.zeros((len(values), 3), np.int64)
         headers[:, kernels.SCALE] = scaling.scale_codes(scales, _scale_bits(bits))
         headers[:, kernels.CLASS] = classes
@@ -128,7 +120,7 @@ class Quantiser:
             kernels.pack(model, self._lengths, values, headers, bits, payloads)
             return payloads
 
-        return map_rows(pack_rows, _rotate(values, classes, self._axes), headers, rows=128)
+        return map_rows(pack_rows, rotate(values, classes, self._gaussians.axes), headers, rows=128)
 
     def parse(self, payloads: np.ndarray, bits: int) -> Parsed:
         """The integers in `payloads`, uint8 [sample, byte]."""
@@ -146,7 +138,7 @@ class Quantiser:
         headers, levels = self.parse(payloads, bits)
         steps = kernels.step_size.py_func(headers[:, kernels.STEP, None])
         rotated = (levels * steps).astype(np.float32)
-        values = _rotate(rotated, headers[:, kernels.CLASS], self._axes.transpose(0, 2, 1))
+        values = rotate(rotated, headers[:, kernels.CLASS], self._gaussians.axes.transpose(0, 2, 1))
         scales = scaling.scale_values(headers[:, kernels.SCALE], _scale_bits(bits))
         return (values / self.gain + self.mean).astype(np.float32, copy=False), scales
 
@@ -156,7 +148,7 @@ class Quantiser:
         from ancinet.bitstream import quantiser_kernels as kernels  # loads Numba
 
         mean = codewords.mean(axis=0, dtype=np.float64).astype(np.float32)
-        axes, variances = _fit_classes((codewords - mean).astype(np.float32), rng)
+        axes, variances = fit_classes((codewords - mean).astype(np.float32), rng)
         gain = max(variances.max(), 1e-30) ** -0.5
         octaves = np.log2(np.maximum(variances * gain**2, 1e-12) / kernels.LARGEST_STEP**2) / 2
         return cls(
@@ -182,65 +174,3 @@ def _tables() -> np.ndarray:
     student_scales = spreads * np.sqrt(1 - 2 / TAIL)
     beyond_edges = stdtr(TAIL, -edges / student_scales[:, None])
     return cumulative(-np.diff(beyond_edges))
-
-
-def _rotate(values: np.ndarray, classes: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    if not len(axes):
-        return values
-    rotated = np.empty_like(values)
-    for index in np.unique(classes):
-        rotated[classes == index] = values[classes == index] @ axes[index]
-    return rotated
-
-
-def _distances(values: np.ndarray, gaussians: Gaussians) -> np.ndarray:
-    """−2 ln of each row's likelihood under each class's Gaussian, up to a constant: [class, row]."""
-    precisions = (1 / gaussians.variances).astype(np.float32)
-    distances = [np.square(values @ axes) @ weights for axes, weights in zip(gaussians.axes, precisions, strict=True)]
-    return np.array(distances) + np.log(gaussians.variances).sum(axis=1, keepdims=True)
-
-
-def _classify(values: np.ndarray, gaussians: Gaussians) -> np.ndarray:
-    if len(gaussians.variances) == 1:
-        return np.zeros(len(values), np.int64)
-    return _distances(values, gaussians).argmin(axis=0)
-
-
-def _gaussians(members: list[np.ndarray], overall: np.ndarray) -> Gaussians:
-    """A Gaussian for each class's `members`. Imagined samples of the whole keep a small one from claiming too much."""
-    imagined = len(overall) / 4
-    covariances = np.array([(rows.T @ rows + overall * imagined) / (len(rows) + imagined) for rows in members])
-    variances, axes = np.linalg.eigh(covariances)
-    return Gaussians(axes, np.maximum(variances, 1e-7 * variances.max() + 1e-30))
-
-
-def _cluster(values: np.ndarray, class_count: int, overall: np.ndarray, rng: np.random.Generator) -> Gaussians:
-    """Alternate fitting each class's Gaussian with moving each row to its likeliest class."""
-    # Sparse channels that point the same way have codewords that are nearly parallel or opposite.
-    seeds = values[rng.choice(len(values), class_count, replace=False)]
-    directions = seeds / (np.linalg.norm(seeds, axis=1, keepdims=True) + 1e-30)
-    classes = np.abs(values @ directions.T).argmax(axis=1)
-    for _ in range(7):
-        gaussians = _gaussians([values[classes == index] for index in range(class_count)], overall)
-        classes = _classify(values, gaussians)
-    return gaussians
-
-
-def _fit_classes(values: np.ndarray, rng: np.random.Generator) -> Gaussians:
-    count, size = values.shape
-    if size > MAX_ROTATED:
-        return Gaussians(np.empty((0, size, size)), np.square(values).mean(axis=0, keepdims=True))
-    class_count = int(np.clip(min(MAX_AXES_VALUES // size**2, count // (8 * size)), 1, MAX_CLASSES))
-    overall = values.T @ values / count
-    overall += np.diag(overall.diagonal()) * max(size / count - 0.25, 0) / 10  # too few samples leave it singular
-    if class_count == 1:
-        return _gaussians([values], overall)
-    held_out, rest = np.split(values, [count // 8])
-    several = _cluster(rest, class_count, overall, rng)
-    single = _gaussians([rest], overall)
-    # Classes must pay for their index. Where fading makes the codewords Gaussian, they do not.
-    nats_saved = (_distances(held_out, single)[0] - _distances(held_out, several).min(axis=0)).mean() / 2
-    if nats_saved < np.log(class_count):
-        return _gaussians([values], overall)
-    classes = _classify(values, several)
-    return _gaussians([values[classes == index] for index in range(class_count)], overall)

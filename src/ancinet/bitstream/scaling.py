@@ -19,7 +19,7 @@ OCTAVES = 128
 def peak_scales(noisy: Channels) -> np.ndarray:
     """What puts each sample inside (−1, 1). It is 0 for an all-zero sample."""
     peaks = np.abs(noisy).max(axis=(1, 2))
-    if np.any(peaks > LARGEST):
+    if (peaks > LARGEST).any():
         raise AncinetError(f"magnitudes above {LARGEST:.0e} overflow single precision: change the data's units")
     return peaks * np.float32(HEADROOM)
 
@@ -45,9 +45,9 @@ def scale_codes(scales: np.ndarray, bits: int) -> np.ndarray:
     """Scales on a logarithmic grid of `bits` bits. Code 0 stands for an all-zero sample."""
     with np.errstate(divide="ignore"):
         octaves = np.log2(scales, dtype=np.float64) - LOWEST_OCTAVE
-    if np.any(octaves > OCTAVES - 1):
+    if (octaves > OCTAVES - 1).any():
         raise AncinetError(f"a payload cannot carry magnitudes above {2.0 ** (LOWEST_OCTAVE + OCTAVES - 2):.0e}")
-    if np.any((scales > 0) & (octaves < 1)):
+    if ((scales > 0) & (octaves < 1)).any():
         raise AncinetError(f"a payload cannot carry magnitudes under {2.0 ** (LOWEST_OCTAVE + 1):.0e}, other than 0")
     return np.rint(np.maximum(octaves, 0) * 2**bits / OCTAVES).astype(np.int64)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ancinet.codecs.site import Suitability
+    from ancinet.codecs.suitability import Suitability
     from ancinet.evaluation.scores import Score
     from ancinet.evaluation.tables import Table
 

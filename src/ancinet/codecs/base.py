@@ -1,38 +1,37 @@
 """The interface that every codec shares."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.bitstream.reports import MAX_BITS, Reports, payload_bytes
+from ancinet.bitstream.reports import Reports, payload_bytes
+from ancinet.codecs.link_rules import LinkRules
+from ancinet.codecs.loops import State, in_chunks, in_turn
 from ancinet.codecs.options import NoOptions
 from ancinet.codecs.payloads import reports_of
-from ancinet.codecs.site import Site, Suitability
+from ancinet.codecs.site import Site
+from ancinet.codecs.suitability import Suitability
 from ancinet.core import placement
 from ancinet.core.archive import digest, write_archive
-from ancinet.core.arrays import Shape, Tensors, chunk_rows, collect, describe_shape
+from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.atomic import PathLike
-from ancinet.core.errors import AncinetError, whole_number
-from ancinet.core.options import flag, given, takes
-from ancinet.core.threads import spans
-from ancinet.csi.data import Csi, as_csi
+from ancinet.core.errors import AncinetError
+from ancinet.core.options import given, refuse_given, takes
+from ancinet.csi.data import NOT_FOR_CSI, Csi, as_csi
 from ancinet.csi.link import Link, Panel
 from ancinet.csi.noise import with_known_noise
-from ancinet.csi.precoders import SUBBANDS
-from ancinet.csi.tasks import ChannelTask, PrecoderTask, Task
+from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.files.reader import open_channels
 from ancinet.sources.files.writer import arranged_like
 from ancinet.sources.options import ReadOptions
 from ancinet.sources.pairs import Pairs
 
 WATCHED_USERS = 16  # of the first input on each link, which `encode` decodes again to see whether the model suits
-
-State = Any  # what one end carries from a user's report to the next. It is None at first
 
 
 @dataclass(frozen=True)
@@ -43,32 +42,25 @@ class Cost:
     multiply_adds: int | None
 
 
-class Codec(ABC):
+class Codec(LinkRules, ABC):
     """Turns noisy reports into feedback, and feedback into clean reports.
 
     A codec without memory implements `encode_reports` and `decode_reports`; one with memory overrides `encode_step` and
-    `decode_step`. All four get input that is already checked.
+    `decode_step`. All four get input that is already checked. `LinkRules` says which links and budgets it takes.
     """
 
-    name: str
-    task = "channel"  # or "precoder": it sets what is recovered, and how that is scored
     Options: ClassVar[type] = NoOptions  # a dataclass of its training options
     unused_pair_options: ClassVar[tuple[str, ...]] = ()  # those of `PairOptions` that would not change its fit
-    settings: tuple[str, ...] = ()  # those of `Settings` that `configure` takes; "rank" says that it codes precoders
-    rank: int | None = None  # of the precoders that it makes of channels, or keeps of precoders
-    subbands: int | None = None
     ahead: int | None = None  # reports by which the handset predicts, before it codes
     predicts_for_itself = False  # whether it takes the estimates as they are, and applies `ahead` on its own
     survives_losses = True  # whether its decoder can go on after a report that never came
     uses_known_noise = False  # whether its encoder reads `Csi.noise_powers`
-    min_bits = 32
-    default_bits: int | None = None  # None sends float codewords
     trims_payloads = False  # whether, without a budget, it sends only what is worth sending
     codeword_size: int | None = None
     _device: Any = None  # where its networks run; None leaves the choice open
 
     def __init__(self, shape: Shape) -> None:
-        self.shape = shape  # of the samples that it was made for
+        self.shape = shape
         self.site = Site()
         self.record: dict[str, Any] = {}  # how it was trained; inference never reads this
         self.predecessors: list[Callable[[], Codec]] = []  # load the shipped models that once had its name
@@ -84,11 +76,6 @@ class Codec(ABC):
         vars(self).update(settings)
         if self.rank is not None or self.subbands is not None:
             self.task = "precoder"
-
-    @property
-    def codes_precoders(self) -> bool:
-        """Whether it can. One whose task is the channel may serve both tasks."""
-        return self.task == "precoder" or "rank" in self.settings
 
     def on_array(self, panel: Panel) -> Self:
         """The codec for data on `panel` that does not name its array. It refuses a panel that it does not take."""
@@ -127,14 +114,16 @@ class Codec(ABC):
             raise AncinetError(f"a {self.name} encoder cannot use --noise-power or --cnr: leave them out")
         reports = self.encode_on_device(noisy) if bits is None and not reading and self.ahead is None else None
         if reports is None:
-            csi = self.take(with_known_noise(self.read(noisy, **reading), noise_power, cnr))
+            csi = self.prepared(with_known_noise(self.read(noisy, **reading), noise_power, cnr))
             reports = self._encode_all(csi, bits)
             if csi.link not in self.watched_links:
                 self._watch(csi[:WATCHED_USERS], reports[:WATCHED_USERS])
         elif reports.link not in self.watched_links:
             self._watch(self.take(noisy[:WATCHED_USERS]), reports[:WATCHED_USERS])
         if reports.bits is None:
-            reports = replace(reports, rows=placement.handed_back(reports.rows, noisy, as_tensor, self._device))
+            rows = placement.handed_back(reports.rows, noisy, as_tensor, self._device)
+            if rows is not reports.rows:
+                reports = replace(reports, rows=rows)
         return replace(reports, is_plain=False) if isinstance(noisy, Csi) else reports
 
     @takes(ReadOptions)
@@ -155,20 +144,15 @@ class Codec(ABC):
 
         as_tensor: Whether a tensor comes back. By default one does for codewords on an accelerator.
         """
-        options = ReadOptions(**reading)
-        for name in given(options) if like is None else ():
-            raise AncinetError(f"{flag(name)} describes what `like` names, and there is none")
-        if not isinstance(feedback, Reports):
-            feedback = reports_of(self, feedback, bits, link)
-        elif bits not in (None, feedback.bits) and self.payload_bits(bits, feedback.link) != feedback.bits:
-            raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
-        elif link not in (None, feedback.link):
-            raise AncinetError("this feedback was made on another link")
+        if reading and like is None:
+            refuse_given(ReadOptions(**reading), "describes what `like` names, and there is none")
+        feedback = reports_of(self, feedback, bits, link)
         decoder = self.decoder_for(feedback)
         result = decoder.decode_on_device(feedback) if like is None else None
         if result is None:
             csi = decoder.recover(feedback)
             if like is not None:
+                options = ReadOptions(**reading)
                 template = open_channels(like, options, precoders=csi.link.holds_precoders, is_template=True)
                 result = arranged_like(csi, template)
             else:
@@ -194,7 +178,7 @@ class Codec(ABC):
 
     def _denoise_on_host(self, noisy: Any, noise_power: Any, cnr: Any, reading: dict[str, Any]) -> Any:
         csi = with_known_noise(self.take(noisy, **reading), noise_power, cnr)
-        denoised = _in_chunks(self.denoise_reports, csi, csi.link)
+        denoised = in_chunks(self.denoise_reports, csi, csi.link)
         _check_finite(denoised.stored)
         if isinstance(noisy, Csi):
             return denoised
@@ -215,13 +199,30 @@ class Codec(ABC):
 
     def take(self, data: Any, **reading: Any) -> Csi:
         """`data` as what this codec codes: for a precoder codec, the precoders of channels."""
-        csi = self._predicted(self.read(data, **reading))
+        return self.prepared(self.read(data, **reading))
+
+    def read(self, data: Any, **reading: Any) -> Csi:
+        """`data` as it is."""
+        wants_precoders = self.task == "precoder"
+        is_file = isinstance(data, str) or hasattr(data, "__fspath__")
+        if reading or is_file:
+            options = ReadOptions(**reading)
+            self.check_rows(options.delay_rows)
+            if isinstance(data, Csi):
+                refuse_given(options, NOT_FOR_CSI)
+            if given(options) or is_file:
+                return open_channels(data, options, precoders=wants_precoders).read_all()
+        return as_csi(data, wants_precoders)
+
+    def prepared(self, csi: Csi) -> Csi:
+        """`take`, for data that has been read."""
+        csi = self._predicted(csi)
         link = self.coded_link(csi.link)
         if self.predicts_for_itself:
             return csi
         task = self.task_on(csi.link)
         if isinstance(task, PrecoderTask) and task.link(csi.link) != csi.link:
-            csi = _in_chunks(task.target, csi, csi.link)
+            csi = in_chunks(task.target, csi, csi.link)
         if link == csi.link:
             return csi
         accepted = csi.holding(csi.stored, link)
@@ -235,81 +236,11 @@ class Codec(ABC):
 
         return Predictor().along(csi, self.ahead)
 
-    def read(self, data: Any, **reading: Any) -> Csi:
-        """`data` as it is."""
-        options = ReadOptions(**reading)
-        wants_precoders = self.task == "precoder"
-        self.check_rows(options.delay_rows)
-        if isinstance(data, Csi):
-            for name in given(options):
-                raise AncinetError(f"{flag(name)} describes a file or an array, and a Csi knows its link")
-        if given(options) or isinstance(data, str) or hasattr(data, "__fspath__"):
-            return open_channels(data, options, precoders=wants_precoders).read_all()
-        return as_csi(data, wants_precoders)
-
-    def task_on(self, link: Link) -> Task:
-        """What this codec recovers of data on `link`."""
-        if link.holds_precoders:
-            return PrecoderTask(self.subbands, self.rank)
-        return ChannelTask() if self.task == "channel" else PrecoderTask(self.usual_subbands(), self.rank)
-
-    def usual_subbands(self) -> int:
-        """How many it makes of channels."""
-        return self.subbands or (self.shape[0] if type(self).task == "precoder" else SUBBANDS)
-
-    def coded_link(self, link: Link, source: str = "the input") -> Link:
-        """The link of what this codec sends of data on `link`. It refuses one that it does not take."""
-        task = self.task_on(link)
-        return self.feedback_link(task.link(link) if isinstance(task, PrecoderTask) else link, source)
-
-    def feedback_link(self, link: Link, source: str = "the feedback") -> Link:
-        """As `coded_link`, for the link that feedback names: the settings for encoding do not change that."""
-        if link.holds_precoders and not self.codes_precoders:
-            raise AncinetError(f"{source} holds precoders, but this {self.name} model takes channels")
-        if type(self).task == "precoder" and not link.holds_precoders:
-            return self.coded_link(link, source)
-        return self.accept(link, source)
-
-    def accept(self, link: Link, source: str) -> Link:
-        """`link`, with whatever this codec assumes of it filled in. It refuses one that it does not take."""
-        if link.shape != self.shape:
-            raise self.wrong_shape(link, source)
-        return link
-
-    def wrong_shape(self, link: Link, source: str) -> AncinetError:
-        axes = "delay × angle" if self.task == "channel" else "subband × port"
-        ours, theirs = describe_shape(self.shape), describe_shape(link.shape)
-        return AncinetError(f"the model takes samples of {ours} ({axes}), but {source} has {theirs}")
-
-    def check_rows(self, delay_rows: int | None) -> None:
-        """Nothing is cut before it is coded or scored, so `--delay-rows` can only repeat the model's own."""
-        if delay_rows is not None and (self.task != "channel" or delay_rows != self.shape[0]):
-            raise AncinetError(f"this {self.name} model does not keep {delay_rows} delay rows: leave out --delay-rows")
-
-    def least_bits(self, link: Link) -> int:
-        """The smallest budget that works for a report on `link`."""
-        return self.min_bits
-
-    def usual_bits(self, link: Link) -> int | None:
-        """The length of a report on `link` when no budget is given, or None for float codewords."""
-        return self.default_bits
-
-    def payload_bits(self, bits: int | None, link: Link | None = None) -> int | None:
-        """The length of the payloads that a budget of `bits` gives, on a link that this codec accepted."""
-        link = link or self.bare_link()
-        if bits is None:
-            return self.usual_bits(link)
-        bits = whole_number(bits, "the bits of a report", 0, MAX_BITS)
-        if bits < (least := self.least_bits(link)):
-            raise AncinetError(f"{bits} bits are too few for {self.name}: the least that works is {least}")
-        return bits
-
-    def bare_link(self) -> Link:
-        """That of a plain array of the model's shape."""
-        if self.task == "channel":
-            return self.accept(Link.bare(self.shape), "the model")
-        link = Link.bare((self.usual_subbands(), self.shape[1]), holds_precoders=True)
-        return self.accept(replace(link, receivers=self.rank or 1), "the model")
+    def without_prediction(self) -> Self:
+        """A copy that codes its input as it is, for reports that are predicted already."""
+        codec = copy.copy(self)
+        codec.ahead = None
+        return codec
 
     def empty_reports(self, link: Link, bits: int | None) -> Reports:
         """The form of what a budget of `bits` gives on `link`, with no users."""
@@ -348,13 +279,11 @@ class Codec(ABC):
             )
         link = self.feedback_link(reports.link) if reports.link else self.bare_link()
         form = self.empty_reports(link, reports.bits)
-        if (form.bits, form.rows.shape[2], form.rows.dtype) != (
-            reports.bits,
-            reports.rows.shape[2],
-            reports.rows.dtype,
-        ):
+        ours = form.bits, form.rows.shape[2], form.rows.dtype
+        theirs = reports.bits, reports.rows.shape[2], reports.rows.dtype
+        if ours != theirs:
             raise AncinetError(f"this model's feedback has rows of {form.rows.shape[2]}, not {reports.rows.shape[2]}")
-        if not np.isfinite(reports.rows).all():
+        if reports.bits is None and not np.isfinite(reports.rows).all():
             raise AncinetError("the feedback holds a NaN or an infinite value")
         return reports if link is reports.link else replace(reports, link=link)
 
@@ -362,7 +291,7 @@ class Codec(ABC):
         """`decode`, always as a `Csi`."""
         reports = self.checked(reports)
         assert reports.link is not None
-        csi = _in_chunks(lambda some: Csi.join(list(_in_turn(self.decode_step, some)), axis=1), reports, reports.link)
+        csi = in_chunks(lambda some: in_turn(self.decode_step, some), reports, reports.link)
         _check_finite(csi.stored)
         return csi
 
@@ -434,11 +363,12 @@ class Codec(ABC):
         """Undo `state`."""
 
     def _encode_all(self, csi: Csi, bits: int | None) -> Reports:
-        def encode(users: Csi) -> Reports:
-            return Reports.join(list(_in_turn(lambda now, state: self.encode_step(now, bits, state), users)), axis=1)
+        def step(now: Csi, state: State) -> tuple[Reports, State]:
+            return self.encode_step(now, bits, state)
 
-        reports = Reports.join([encode(csi[span]) for span in _user_spans(csi, csi.link)])
-        _check_finite(reports.rows)
+        reports = in_chunks(lambda some: in_turn(step, some), csi, csi.link)
+        if reports.bits is None:
+            _check_finite(reports.rows)
         return reports
 
     def _watch(self, csi: Csi, reports: Reports) -> None:
@@ -461,25 +391,3 @@ def _check_finite(result: np.ndarray) -> None:
     """Finite weights and finite feedback can still be so large that they overflow."""
     if not np.isfinite(result).all():
         raise AncinetError("the result overflows: the model or its input holds impossibly large numbers")
-
-
-def _in_turn(step: Callable[[Any, State], tuple[Any, State]], sequence: Csi | Reports) -> Iterator[Any]:
-    """The results of `step` at each time, with its state carried from one to the next."""
-    state = None
-    for time in range(sequence.steps):
-        result, state = step(sequence.at(time), state)
-        yield result
-
-
-def _user_spans(users: Csi | Reports, link: Link) -> list[slice]:
-    return spans(len(users), chunk_rows((users.steps, link.entries))) or [slice(0, 0)]
-
-
-def _in_chunks(function: Callable[[Any], Csi], users: Csi | Reports, link: Link) -> Csi:
-    """`function(users)`, with little memory beyond the result's own."""
-    first_span, *other_spans = _user_spans(users, link)
-    if not other_spans:
-        return function(users)
-    first = function(users[first_span])
-    others = (first.aligned(function(users[span])) for span in other_spans)
-    return first.holding(collect(chain([first.stored], others), len(users)))

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from ancinet.backends.runner import Runner, one_torch_thread, to_channels, to_planes
-from ancinet.bitstream import scaling, sharing
+from ancinet.bitstream import scaling
 from ancinet.bitstream.quantiser import Quantiser
 from ancinet.bitstream.reports import Reports
 from ancinet.codecs.base import Cost
 from ancinet.codecs.building import build_network
 from ancinet.codecs.image import ImageCodec
 from ancinet.codecs.lstm_options import LstmOptions
+from ancinet.codecs.row_layout import RowLayout
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Channels, Shape, Tensors
 from ancinet.core.errors import AncinetError, whole_number
@@ -101,35 +102,22 @@ class CsiNetLstmCodec(ImageCodec):
         return replace(form, rows=np.empty((0, 1, width), np.float32))
 
     def encode_step(self, csi: Csi, bits: int | None, state: Handsets | None = None) -> tuple[Reports, Handsets]:
-        link = csi.link
-        form = self.empty_reports(link, bits)
-        window = self.window(link)
+        form = self.empty_reports(csi.link, bits)
+        layout = RowLayout(self.window(csi.link), csi.link.receivers, form.bits)
         whole = filled(csi)
         if state is None or state.frames == self.sizes.group:
-            state = Handsets(0, window.place(whole))
+            state = Handsets(0, layout.window.place(whole))
         kind = "later" if state.frames else "first"
-        images = window.cut(whole, state.starts, self.shape[0])
-        if form.bits is None:
-            floats = self._encode(kind, images, None).reshape(len(csi), form.rows.shape[2] - form.side_floats)
-            rows = np.column_stack([state.starts.astype(np.float32), floats]) if window.bits else floats
-        else:
-            payloads = self._encode(kind, images, sharing.share_of(form.bits, window.bits, link.receivers))
-            rows = sharing.join_payloads(state.starts, window.bits, payloads, link.receivers, form.bits)
+        images = layout.window.cut(whole, state.starts, self.shape[0])
+        rows = layout.join(state.starts, self._encode(kind, images, layout.share))
         return replace(form, rows=rows[:, None]), state._replace(frames=state.frames + 1)
 
     def decode_step(self, reports: Reports, state: BaseStation | None = None) -> tuple[Csi, BaseStation]:
         link = reports.link or self.bare_link()
-        window = self.window(link)
-        rows = reports.rows[:, 0]
-        if reports.bits is None:
-            share = None
-            starts = rows[:, 0].clip(0, window.choices).astype(np.int64)
-            by_antenna = rows[:, self.side_floats(link) :].reshape(-1, self.sizes.first + 1)
-        else:
-            share = sharing.share_of(reports.bits, window.bits, link.receivers)
-            starts, by_antenna = sharing.split_payloads(rows, window.bits, link.receivers, reports.bits)
-        images, state = self._decode(by_antenna, share, state)
-        return window.restore(images, starts, link), state
+        layout = RowLayout(self.window(link), link.receivers, reports.bits)
+        starts, by_antenna = layout.split(reports.rows[:, 0])
+        images, state = self._decode(by_antenna, layout.share, state)
+        return layout.window.restore(images, starts, link), state
 
     def encode_images(self, noisy: Channels, bits: int | None, noise_powers: np.ndarray | None = None) -> np.ndarray:
         """An image without a past opens a group."""

@@ -1,14 +1,15 @@
 """The two ends of one user's link, as separate objects that take one report at a time."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ancinet.codecs.base import Codec, State
+from ancinet.codecs.base import Codec
 from ancinet.codecs.following import FollowingCodec, Receiver, Sender, latest, nothing_heard
+from ancinet.codecs.loops import State
 from ancinet.codecs.model_file import Model, load
+from ancinet.codecs.payloads import BYTES
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import takes
 from ancinet.core.threads import thread_map
@@ -32,8 +33,7 @@ class Handset:
         self._sender: Sender | None = None
         self._state: State = None
         self._steps = 0
-        self._for_now = copy.copy(self.codec)
-        self._for_now.ahead = None
+        self._for_now = self.codec.without_prediction()
 
     @takes()
     def send(self, estimate: Any, arrived: bool | None = None, *, noise_power: float | None = None) -> bytes:
@@ -68,7 +68,7 @@ class Handset:
             predictor = Predictor()
             self._estimates = latest(self._estimates, csi, predictor.depth) if self._estimates is not None else csi
             csi = predictor.ahead_of(self._estimates, [self.codec.ahead])
-        return self._for_now.take(csi)
+        return self._for_now.prepared(csi)
 
 
 class BaseStation:
@@ -104,13 +104,13 @@ class BaseStation:
             _check_survives_losses(self.codec)
             return None
         width = self._form.rows.shape[2]
-        if not isinstance(payload, bytes | bytearray | memoryview) or len(payload) != width:
+        if not isinstance(payload, BYTES) or len(payload) != width:
             raise AncinetError(f"a payload on this link is {width} bytes, or None if it was lost")
         return np.frombuffer(payload, np.uint8).copy()
 
     def _row_between_reports(self, payload: bytes | None) -> np.ndarray | None:
         """Such a step shares the fate of the report that covers it."""
-        if payload is not None and not (isinstance(payload, bytes | bytearray | memoryview) and len(payload) == 0):
+        if payload is not None and not (isinstance(payload, BYTES) and len(payload) == 0):
             raise AncinetError(f"a report comes every {self._form.period} steps, and the payloads between are empty")
         return np.zeros(self._form.rows.shape[2], np.uint8) if self._has_report else None
 

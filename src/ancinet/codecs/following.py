@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ancinet.bitstream.reports import Reports, payload_bytes
-from ancinet.codecs.base import Codec, State
+from ancinet.codecs.base import Codec
+from ancinet.codecs.loops import State
 from ancinet.codecs.memory import Memory, Shared
 from ancinet.core.threads import thread_map
 from ancinet.csi.data import Csi

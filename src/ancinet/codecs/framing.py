@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from ancinet.bitstream import scaling
-from ancinet.codecs.site import Site, noise_shares
+from ancinet.codecs.site import Site
 from ancinet.core.arrays import MAX_ENTRIES, Channels, energies
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band
+from ancinet.csi.noise_floor import ALL_NOISE, noise_shares
 from ancinet.csi.nulls import filled
 from ancinet.csi.transforms import power_profile
 from ancinet.csi.window import Window, delay_powers
@@ -25,6 +27,7 @@ ALIGNMENT_SHARE = 0.75  # of a linear codec's bits may be left, with the start's
 Worth = Callable[[np.ndarray], np.ndarray]  # from a delay profile, how much of each row's energy a codec recovers
 
 
+@lru_cache(16)  # every call of a codec asks for its window several times
 def window_on(band: Band, rows: int, site: Site, worth: Worth) -> Window:
     """The window on `band` of a model of `rows` rows."""
     profile = np.ones(rows) / rows if site.delay_profile is None else np.array(site.delay_profile)
@@ -36,6 +39,12 @@ def window_on(band: Band, rows: int, site: Site, worth: Worth) -> Window:
         window = _centred(band, rows)
         return window if site.usual_start is None else replace(window, usual_start=site.usual_start % window.choices)
     return Window(band, worth(profile + 1e-9))
+
+
+@lru_cache(16)
+def whole_band(band: Band) -> Window:
+    """The window of a model that takes all the rows as they come."""
+    return Window(band, np.ones(band.subcarriers))
 
 
 def _centred(band: Band, rows: int) -> Window:
@@ -103,7 +112,7 @@ def _profile(window: Window, csi: Csi, starts: np.ndarray) -> tuple[float, ...]:
 
 
 def _without_noise(powers: np.ndarray, shares: np.ndarray, band: Band) -> np.ndarray:
-    if shares.mean() > 0.85:  # nothing stands out, so it may all be channel
+    if shares.mean() > ALL_NOISE:
         return powers
     return (powers - shares[:, None] / band.subcarriers) / (1 - shares.mean())
 

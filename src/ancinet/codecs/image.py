@@ -6,17 +6,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.base import Codec
-from ancinet.codecs.framing import NEGLIGIBLE, learn_framing, window_on
+from ancinet.codecs.framing import NEGLIGIBLE, learn_framing, whole_band, window_on
 from ancinet.codecs.options import RatioOptions
-from ancinet.codecs.site import Site, noise_shares
+from ancinet.codecs.row_layout import RowLayout
+from ancinet.codecs.site import Site
 from ancinet.core.arrays import Channels
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
 from ancinet.csi.metrics import decibels
-from ancinet.csi.noise_floor import OwnFloors, beyond_noise, evident_noise_power, mistaken_share
+from ancinet.csi.noise_floor import (
+    ALL_NOISE,
+    OwnFloors,
+    beyond_noise,
+    evident_noise_power,
+    mistaken_share,
+    noise_shares,
+)
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
 from ancinet.sources.images import Images
@@ -102,7 +109,7 @@ class ImageCodec(Codec):
 
     def window(self, link: Link) -> Window:
         if link.band.subcarriers == self.shape[0] and not self.site.aligns:
-            return Window(link.band, np.ones(self.shape[0]))  # there is nothing to choose
+            return whole_band(link.band)
         return window_on(link.band, self.shape[0], self.site, self.row_worth)
 
     def accept(self, link: Link, source: str) -> Link:
@@ -120,36 +127,23 @@ class ImageCodec(Codec):
         return 1 if self.window(link).bits else 0
 
     def encode_reports(self, csi: Csi, bits: int | None) -> np.ndarray:
-        link = csi.link
-        window = self.window(link)
+        layout = RowLayout(self.window(csi.link), csi.link.receivers, bits)
         whole = filled(csi)
-        starts = window.place(whole)
-        images = window.cut(whole, starts, self.shape[0])
-        known = _known_noise(csi)
-        if bits is not None:
-            payloads = self.encode_images(images, sharing.share_of(bits, window.bits, link.receivers), known)
-            return sharing.join_payloads(starts, window.bits, payloads, link.receivers, bits)
-        floats = self.encode_images(images, None, known)
-        floats = floats.reshape(len(csi), link.receivers * floats.shape[1])
-        return np.column_stack([starts.astype(np.float32), floats]) if window.bits else floats
+        starts = layout.window.place(whole)
+        images = layout.window.cut(whole, starts, self.shape[0])
+        return layout.join(starts, self.encode_images(images, layout.share, csi.noise_powers_by_sample))
 
     def decode_reports(self, rows: np.ndarray, bits: int | None, link: Link) -> Csi:
-        window = self.window(link)
-        if bits is None:
-            starts = rows[:, 0].clip(0, window.choices).astype(np.int64)
-            floats = rows[:, self.side_floats(link) :]
-            images = self.decode_images(floats.reshape(-1, floats.shape[1] // link.receivers), None)
-        else:
-            starts, payloads = sharing.split_payloads(rows, window.bits, link.receivers, bits)
-            images = self.decode_images(payloads, sharing.share_of(bits, window.bits, link.receivers))
-        return window.restore(images, starts, link)
+        layout = RowLayout(self.window(link), link.receivers, bits)
+        starts, by_antenna = layout.split(rows)
+        return layout.window.restore(self.decode_images(by_antenna, layout.share), starts, link)
 
     def estimate(self, noisy: Csi) -> Csi:
         """`denoise_images` on a whole band without nulls, with zeros outside each report's window."""
         window = self.window(noisy.link)
         starts = window.place(noisy)
         images = window.cut(noisy, starts, self.shape[0])
-        return window.restore(self.denoise_images(images, _known_noise(noisy)), starts, noisy.link)
+        return window.restore(self.denoise_images(images, noisy.noise_powers_by_sample), starts, noisy.link)
 
     def denoise_reports(self, noisy: Csi) -> Csi:
         link = noisy.link
@@ -157,7 +151,7 @@ class ImageCodec(Codec):
         whole = filled(noisy)
         starts = window.place(whole)
         images = window.cut(whole, starts, link.band.subcarriers)
-        known = _known_noise(noisy)
+        known = noisy.noise_powers_by_sample
         rows = self.shape[0]
         taken = np.ascontiguousarray(images[:, :rows])
         estimate = np.pad(self.denoise_images(taken, known), ((0, 0), (0, link.band.subcarriers - rows), (0, 0)))
@@ -177,7 +171,7 @@ class ImageCodec(Codec):
         powers = np.square(np.abs(by_row), dtype=np.float64).sum(axis=2).reshape(*inputs.stored.shape[:3], -1)
         shares = powers.sum(axis=2)[is_live] / inputs.energies()[is_live][:, None]
         noise = np.minimum(noise_shares(inputs)[is_live], 1).mean()
-        errors = shares.mean(axis=0) - (noise / len(by_row[0]) if noise < 0.85 else 0)
+        errors = shares.mean(axis=0) - (noise / len(by_row[0]) if noise < ALL_NOISE else 0)
         outside = errors[window.rows :].sum()
         if outside < max(LIMITING_SHARE * errors.sum(), 0.1 * noise, 4 * NEGLIGIBLE):
             return None
@@ -195,8 +189,3 @@ def with_unexplained(
     if noise_powers is None:
         noise_powers = evident_noise_power(noisy, residual, own, is_recognised)
     return estimate + beyond_noise(residual, noise_powers)
-
-
-def _known_noise(csi: Csi) -> np.ndarray | None:
-    """The user's noise powers, by sample."""
-    return None if csi.noise_powers is None else np.repeat(csi.noise_powers, csi.link.receivers)

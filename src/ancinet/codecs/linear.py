@@ -1,5 +1,6 @@
 """The Karhunen-Loève transform with a Wiener filter: the best linear codec."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,8 +52,13 @@ class KltCodec(VectorCodec):
         codec.quantiser = Quantiser.fit(codec.compress(scaled), rng)
         return codec
 
+    @cached_property
+    def _adjoint(self) -> np.ndarray:
+        """[entry, component]"""
+        return self.components.conj().T
+
     def compress(self, scaled: Channels, noise_powers: np.ndarray | None = None) -> np.ndarray:
-        coefficients = scaled.reshape(len(scaled), self.components.shape[1]) @ self.components.conj().T
+        coefficients = scaled.reshape(len(scaled), self.components.shape[1]) @ self._adjoint
         if noise_powers is None:
             noise_powers = subspace_noise_power(scaled, coefficients, self.shares, self.site.own_floors)
         filtered = coefficients * wiener_gains(scaled, self.shares, noise_powers)
@@ -65,7 +71,8 @@ class KltCodec(VectorCodec):
         return is_surprising(powers * entries / (energies(noisy) + 1e-300), len(strong))
 
     def expand(self, codewords: np.ndarray) -> Channels:
-        coefficients = np.pad(codewords, ((0, 0), (0, self.codeword_size % 2))).view(np.complex64)
+        coefficients = np.zeros((len(codewords), len(self.components)), np.complex64)
+        coefficients.view(np.float32)[:, : self.codeword_size] = codewords  # an odd size lacks the last imaginary part
         return (coefficients @ self.components).reshape(len(codewords), *self.shape)
 
     def denoise_images(self, noisy: Channels, noise_powers: np.ndarray | None = None) -> Channels:

@@ -1,4 +1,4 @@
-"""Bare payloads, as they come off the air, made into reports again."""
+"""Whatever `decode` is given, as reports. Bare payloads, as they come off the air, are made into reports again."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,12 +13,23 @@ from ancinet.csi.link import Link
 if TYPE_CHECKING:
     from ancinet.codecs.base import Codec
 
+BYTES = bytes, bytearray, memoryview  # what a payload may come as
 
-def reports_of(codec: "Codec", payloads: Any, bits: int | None, link: Link | None) -> Reports:
-    """`payloads`, one or several, as the reports that `codec` makes of `bits` bits on `link`."""
-    is_one = isinstance(payloads, bytes | bytearray | memoryview)
-    payloads = [payloads] if is_one else list(payloads) if isinstance(payloads, Iterable) else [payloads]
-    if not all(isinstance(each, bytes | bytearray | memoryview) for each in payloads):
+
+def reports_of(codec: "Codec", feedback: Any, bits: int | None, link: Link | None) -> Reports:
+    """`feedback` as the reports that `codec` makes of `bits` bits on `link`. Reports know both for themselves."""
+    if not isinstance(feedback, Reports):
+        is_several = isinstance(feedback, Iterable) and not isinstance(feedback, BYTES)
+        return _from_payloads(codec, list(feedback) if is_several else [feedback], bits, link)
+    if bits not in (None, feedback.bits) and codec.payload_bits(bits, feedback.link) != feedback.bits:
+        raise AncinetError(f"this feedback has {feedback.bits or 'no'} bits a report, not {bits}")
+    if link not in (None, feedback.link):
+        raise AncinetError("this feedback was made on another link")
+    return feedback
+
+
+def _from_payloads(codec: "Codec", payloads: list[Any], bits: int | None, link: Link | None) -> Reports:
+    if not all(isinstance(each, BYTES) for each in payloads):
         raise AncinetError("decode takes feedback, one payload as bytes, or a list of payloads")
     is_plain = link is None
     for known in (each for each in payloads if isinstance(each, Payload)):

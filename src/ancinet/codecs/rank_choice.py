@@ -8,9 +8,10 @@ import numpy as np
 
 from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import RankForm, Reports, payload_bytes
-from ancinet.codecs.base import Codec, Cost, State
+from ancinet.codecs.base import Codec, Cost
+from ancinet.codecs.loops import State
 from ancinet.codecs.options import AUTO
-from ancinet.codecs.site import Suitability
+from ancinet.codecs.suitability import Suitability
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.atomic import PathLike
 from ancinet.core.errors import AncinetError
@@ -42,9 +43,9 @@ class RankChooser(Codec):
         self.site = inner.site
         self.record = inner.record
 
-    def take(self, data: Any, **reading: Any) -> Csi:
-        """`data` as channels, since precoders do not tell what a layer would carry."""
-        csi = self._predicted(self.read(data, **reading))
+    def prepared(self, csi: Csi) -> Csi:
+        """It stays channels, since precoders do not tell what a layer would carry."""
+        csi = self._predicted(csi)
         check_channels(csi.link, "the input")
         return csi
 

@@ -97,6 +97,12 @@ def is_default(value: Any, default: Any) -> bool:
     return value is None or (isinstance(value, str | int | float) and value == default)
 
 
+def refuse_given(options: Any, reason: str) -> None:
+    """Refuse any field that is given. The message is its flag, and then `reason`."""
+    for name in given(options):
+        raise AncinetError(f"{flag(name)} {reason}")
+
+
 def refuse_together(options: Any, *clashes: tuple[str, str]) -> None:
     """Refuse each pair of fields that are both given."""
     names = given(options)

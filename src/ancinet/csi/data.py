@@ -12,6 +12,8 @@ from ancinet.core.errors import AncinetError
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.transforms import to_angular_delay, to_antenna_frequency
 
+NOT_FOR_CSI = "describes a file or an array, and a Csi knows its link"  # why an option for reading is refused
+
 
 class Csi:
     """Complex `values` [user, time, rx or layer, frequency, port], and the `link` that they belong to.
@@ -120,6 +122,11 @@ class Csi:
     def steps(self) -> int:
         """How many reports each user has."""
         return self.stored.shape[1]
+
+    @property
+    def noise_powers_by_sample(self) -> np.ndarray | None:
+        """`noise_powers` for each sample of `plain`."""
+        return None if self.noise_powers is None else np.repeat(self.noise_powers, self.link.receivers)
 
     def energies(self) -> np.ndarray:
         """Each report's squared norm, float64 [user, time]."""

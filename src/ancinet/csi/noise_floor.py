@@ -14,6 +14,8 @@ import numpy as np
 
 from ancinet.core.arrays import Channels, energies
 from ancinet.core.placement import Array, ops_for
+from ancinet.csi.data import Csi
+from ancinet.csi.nulls import filled
 
 MOST_GROUPS = 8  # of neighbouring rows or columns, whose levels are compared
 FEWEST_GROUPS = 4
@@ -27,12 +29,24 @@ SURPRISE = 9.0  # −ln of a bound on the chance that white noise has an entry, 
 CEILING_MARGIN = 1.4  # by which a floor that a model leaves may lie above the input's
 ESTIMATE_MARGIN = 1.06  # the least of several estimates errs downwards
 MISTAKEN_MARGIN = 2.0  # over the floors of the few clean samples that training looks at
+ALL_NOISE = 0.85  # from this share on, nothing stands out of the noise, and it may be a dense channel
 POOLED = 5, 13  # entries each way, over which a weak remainder is looked for
 
 
 def estimate_noise_power(noisy: Channels) -> np.ndarray:
     """The power of white noise in each entry, from each sample alone. Dense channels make it too high."""
     return _in_cache(lambda some: _median_power(_detail(some)), noisy)
+
+
+def noise_shares(csi: Csi) -> np.ndarray:
+    """The share of each report's energy that looks like white noise, [user, time]."""
+    totals = csi.energies()
+    if csi.link.holds_precoders:
+        return np.zeros_like(totals)
+    powers = csi.noise_powers
+    if powers is None:
+        powers = estimate_noise_power(filled(csi).plain).reshape(*totals.shape, -1).mean(axis=2)
+    return powers * csi.link.live_entries / np.where(totals > 0, totals, np.inf)
 
 
 class OwnFloors(NamedTuple):

@@ -4,8 +4,6 @@ A hole in the band smears every path over all delay rows. A few paths obey a sho
 so each report's own recurrence, run into the holes from both sides, makes its image as compact as one without holes.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -27,7 +25,7 @@ def filled(csi: Csi) -> Csi:
     reports = csi.values.reshape(-1, link.receivers, *link.shape).swapaxes(1, 2)
     columns = reports.reshape(len(reports), len(is_live), link.receivers * link.panel.ports)
     whole = map_rows(lambda some: _fill(some, is_live), columns, rows=32).reshape(reports.shape).swapaxes(1, 2)
-    return Csi.of_values(np.ascontiguousarray(whole), replace(link, band=replace(link.band, nulls=())), csi.steps)
+    return Csi.of_values(np.ascontiguousarray(whole), link.with_band(nulls=()), csi.steps)
 
 
 def _fill(columns: np.ndarray, is_live: np.ndarray) -> np.ndarray:

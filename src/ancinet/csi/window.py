@@ -1,6 +1,7 @@
 """The delay rows that a model of fixed size sees of a wider band. Each report gets its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,23 +26,23 @@ class Window:
     usual_start: int | None = None  # where one window served a whole site, whose fixed delays a model has learned
     aligns: bool = False  # whether the model has learned one shape of channel, which every report is moved onto
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return len(self.worth)
 
-    @property
+    @cached_property
     def resolution(self) -> int:
         """Starts to a row. Rows that were cut from a wider band do not wrap around, so they move by whole rows."""
         if self.band.is_cut:
             return 1
         return ALIGNED_STARTS_A_ROW if self.aligns else STARTS_A_ROW
 
-    @property
+    @cached_property
     def choices(self) -> int:
         """How many starts there are: one, if the model takes all the rows as they come."""
         return self.band.subcarriers * self.resolution if self.aligns or self.band.subcarriers > self.rows else 1
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """What it takes to send a start."""
         return (self.choices - 1).bit_length()
@@ -82,8 +83,11 @@ class Window:
     def _ramps(self, starts: np.ndarray) -> np.ndarray:
         """The phases [report, 1, frequency, 1] that advance each report by its start."""
         turns = np.outer(starts, np.arange(self.band.subcarriers)) % self.choices
-        roots = np.exp(2j * np.pi * np.arange(self.choices) / self.choices).astype(np.complex64)
-        return roots[turns][:, None, :, None]
+        return self._roots[turns][:, None, :, None]
+
+    @cached_property
+    def _roots(self) -> np.ndarray:
+        return np.exp(2j * np.pi * np.arange(self.choices) / self.choices).astype(np.complex64)
 
 
 def _by_report(array: np.ndarray, link: Link) -> np.ndarray:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ancinet.core.errors import AncinetError
-from ancinet.core.options import flag, gather, given, takes
-from ancinet.csi.data import Csi
+from ancinet.core.options import gather, refuse_given, takes
+from ancinet.csi.data import NOT_FOR_CSI, Csi
 from ancinet.csi.link import Link
 from ancinet.csi.noise import with_known_noise
 from ancinet.prediction.predictor import Predictor, check_channels
@@ -38,8 +38,7 @@ def predict(
     predictor = Predictor(method)
     options = gather(ReadOptions, reading)
     if isinstance(noisy, Csi):
-        for name in given(options):
-            raise AncinetError(f"{flag(name)} describes a file or an array, and a Csi knows its link")
+        refuse_given(options, NOT_FOR_CSI)
         check_sequences(noisy.link, noisy.steps, "this Csi")
         return predictor.along(with_known_noise(noisy, noise_power, cnr), ahead)
     file = open_channels(noisy, options)

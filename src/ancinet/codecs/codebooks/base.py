@@ -9,12 +9,12 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ancinet.bitstream.reports import Reports, payload_bytes
-from ancinet.codecs.base import Codec, Cost, State
-from ancinet.codecs.codebooks.layouts import MAX_RANK
+from ancinet.codecs.base import Codec, Cost
+from ancinet.codecs.loops import State
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi
-from ancinet.csi.link import Band, Link, Panel
+from ancinet.csi.link import MAX_RANK, Band, Link, Panel
 from ancinet.csi.precoders import USUAL_PANEL, precoding_panel
 
 Indices = dict[str, np.ndarray]  # by the standard's names, one row a report

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ancinet.bitstream.bit_fields import total_bits
 from ancinet.codecs.codebooks.base import CodebookCodec, Indices, Variant
 from ancinet.codecs.codebooks.etype2_book import Codebook
 from ancinet.codecs.codebooks.etype2_fields import field_widths, read_report, standard_indices, write_report
 from ancinet.codecs.codebooks.etype2_search import search
-from ancinet.codecs.codebooks.fields import total_bits
 from ancinet.codecs.codebooks.layouts import MAX_SUBBANDS, check_layout
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError

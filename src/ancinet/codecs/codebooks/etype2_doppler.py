@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ancinet.bitstream.reports import Reports
-from ancinet.codecs.base import State
 from ancinet.codecs.codebooks.base import Variant
 from ancinet.codecs.codebooks.etype2 import EType2Codec, why_impossible
 from ancinet.codecs.codebooks.etype2_book import INTERVALS, Codebook, DopplerBook
 from ancinet.codecs.following import latest
-from ancinet.codecs.site import Suitability
+from ancinet.codecs.loops import State
+from ancinet.codecs.suitability import Suitability
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
 from ancinet.core.threads import map_rows
@@ -90,9 +90,10 @@ class DopplerCodec(EType2Codec):
         from ancinet.prediction.predictor import Predictor  # loads Numba
 
         predictor = Predictor()
-        heard = (
-            Heard(csi, 0) if state is None else state._replace(estimates=latest(state.estimates, csi, predictor.depth))
-        )
+        if state is None:
+            heard = Heard(csi, 0)
+        else:
+            heard = state._replace(estimates=latest(state.estimates, csi, predictor.depth))
         form = self.empty_reports(self.coded_link(csi.link), bits)
         if heard.steps % self.intervals:
             rows = np.zeros((len(csi), 1, form.rows.shape[2]), np.uint8)

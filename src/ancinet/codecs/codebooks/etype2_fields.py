@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from ancinet.bitstream.bit_fields import Widths, pack_groups, unpack_groups
 from ancinet.codecs.codebooks.base import Indices
 from ancinet.codecs.codebooks.etype2_book import AMPLITUDES, PHASES, REFERENCES, Codebook, Report
-from ancinet.codecs.codebooks.fields import Widths, pack_groups, unpack_groups
 from ancinet.codecs.codebooks.layouts import beam_numbers, index_bits, rotation_indices
 from ancinet.codecs.codebooks.subsets import numbered_subset, subset_index, subset_number
 

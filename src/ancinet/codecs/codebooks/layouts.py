@@ -7,7 +7,6 @@ import numpy as np
 from ancinet.core.errors import AncinetError
 from ancinet.csi.link import Panel
 
-MAX_RANK = 4
 MAX_SUBBANDS = 19  # 18 whole ones at most, and one more where the band begins inside a subband
 
 # (N1, N2) by the number of ports: Tables 5.2.2.2.1-2 and, from 48 ports, 5.2.2.2.1a-1.

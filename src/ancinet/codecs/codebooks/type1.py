@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from ancinet.bitstream.bit_fields import pack_groups, total_bits, unpack_groups
 from ancinet.codecs.codebooks.base import CodebookCodec, Indices, Variant
-from ancinet.codecs.codebooks.fields import pack_groups, total_bits, unpack_groups
 from ancinet.codecs.codebooks.layouts import MAX_SUBBANDS, check_layout
 from ancinet.codecs.codebooks.type1_books import RELEASE_19_PORTS, Book, FreeBeamBook, SharedPhaseBook
 from ancinet.core.arrays import Shape, Tensors

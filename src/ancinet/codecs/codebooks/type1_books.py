@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ancinet.bitstream.bit_fields import Widths
 from ancinet.codecs.codebooks.base import Indices, Variant
-from ancinet.codecs.codebooks.fields import Widths
 from ancinet.codecs.codebooks.layouts import (
     beam_grid,
     beam_numbers,
