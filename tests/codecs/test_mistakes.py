@@ -1,5 +1,6 @@
 """Every option is used or refused, and a mistake is one line."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -164,3 +165,12 @@ def test_etype2_feedback_names_its_combination(array):
         expected = fixed.decode(reports.payloads, link=reports.link)
         np.testing.assert_array_equal(ancinet.load("etype2").decode(reports).values, expected.values)
         assert ancinet.sgcs(fixed.decode(fixed.encode(expected)), expected) > 0.9
+
+
+def test_a_link_may_be_described_in_numpy_numbers():
+    codec = ancinet.load(KLT)
+    subcarriers, ports = np.array([64, codec.shape[1]])
+    band = Band(subcarriers, nulls=np.arange(2), spacing_hz=np.float32(15e3), uncut=subcarriers)
+    link = Link(Panel(ports), band, np.int32(2))
+    assert Link.from_dict(json.loads(json.dumps(link.as_dict()))) == link
+    assert codec.encode(Csi(np.ones((1, 1, 2, subcarriers, ports), complex), link), 200).bits == 200

@@ -24,6 +24,15 @@ def _check_measure(what: str, value: Any) -> None:
         raise AncinetError(f"{what} must be a positive number, got {value}")
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's scalars as Python's, which go into JSON and never overflow."""
+    return value.item() if isinstance(value, Real) and hasattr(value, "item") else value
+
+
+def _hold_plain_numbers(frozen: Any) -> None:
+    vars(frozen).update({name: _plain(value) for name, value in vars(frozen).items()})
+
+
 @dataclass(frozen=True)
 class Panel:
     """The base station's array. Its ports go by polarisation, then column, then row, which runs fastest."""
@@ -35,6 +44,7 @@ class Panel:
     is_declared: bool = True  # if not, only the number of ports is known, and they stand here as one line
 
     def __post_init__(self) -> None:
+        _hold_plain_numbers(self)
         _check_counts("an array's columns, rows and polarisations", *self.sizes)
         _check_measure("the spacing of antennas", self.spacing)
         if not isinstance(self.is_declared, bool):
@@ -87,11 +97,12 @@ class Band:
     first_row: int = 0  # of the uncut delay rows, where the kept ones begin
 
     def __post_init__(self) -> None:
+        _hold_plain_numbers(self)
         _check_counts("the number of subcarriers", self.subcarriers)
         _check_measure("the spacing of subcarriers", self.spacing_hz)
         _check_measure("the carrier", self.carrier_hz)
         with blame("null subcarriers must be a sequence of indices"):
-            object.__setattr__(self, "nulls", tuple(self.nulls))  # a link is hashed
+            object.__setattr__(self, "nulls", tuple(map(_plain, self.nulls)))  # a link is hashed
         in_range = all(isinstance(index, Integral) and 0 <= index < self.subcarriers for index in self.nulls)
         if not in_range or list(self.nulls) != sorted(set(self.nulls)):
             raise AncinetError(f"null subcarriers must be distinct indices from 0 to {self.subcarriers - 1}, in order")
@@ -118,6 +129,7 @@ class Link:
     holds_precoders: bool = False
 
     def __post_init__(self) -> None:
+        _hold_plain_numbers(self)
         _check_counts("a user's antennas or layers", self.receivers)
         if not (isinstance(self.panel, Panel) and isinstance(self.band, Band)):
             raise AncinetError("a link is made of a Panel and a Band")
