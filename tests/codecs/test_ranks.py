@@ -117,3 +117,15 @@ def test_a_choice_of_rank_decodes_without_the_encoders_settings(run, channels):
     for name in "auto", "one":
         run(f"decode etype2 {name}.csi -o {name}.npy")
     assert np.array_equal(np.load("auto.npy")[:3, 0, 0], np.load("one.npy")[:3])
+
+
+def test_prediction_lasts_when_the_choice_of_rank_is_put_on_or_taken_off(channels):
+    turning = np.exp(0.3j * np.arange(4)[:, None, None, None] * np.arange(32))
+    moving = Csi(channels.values[:2] * turning, channels.link)
+    choosing = ancinet.load("type1", rank="auto", ahead=1)
+    wanted = choosing.encode(moving, 100).payloads
+    assert wanted != ancinet.load("type1", rank="auto").encode(moving, 100).payloads
+    assert ancinet.load(ancinet.load("type1", ahead=1), rank="auto").encode(moving, 100).payloads == wanted
+    assert ancinet.load(choosing, snr=10).encode(moving, 100).payloads == wanted
+    assert ancinet.load(choosing, rank=2).ahead == 1
+    assert ancinet.load(choosing, ahead=2).ahead == 2 and choosing.ahead == 1

@@ -43,6 +43,16 @@ class RankChooser(Codec):
         self.site = inner.site
         self.record = inner.record
 
+    @property
+    def ahead(self) -> int | None:
+        """That of `inner`, so that it lasts when the choice of rank is put on or taken off."""
+        return self.inner.ahead
+
+    @ahead.setter
+    def ahead(self, ahead: int | None) -> None:
+        self.inner = copy.copy(self.inner)
+        self.inner.ahead = ahead
+
     def prepared(self, csi: Csi) -> Csi:
         """It stays channels, since precoders do not tell what a layer would carry."""
         csi = self._predicted(csi)
@@ -119,7 +129,7 @@ class RankChooser(Codec):
         rows = []
         recovered = []
         for form in empty.ranks:
-            layers = self.inner.take(precoders_of(precoders, rank=form.rank))
+            layers = self.inner.without_prediction().prepared(precoders_of(precoders, rank=form.rank))
             reports, _ = self.inner.encode_step(layers, form.bits)
             recovered.append(self.inner.decode_step(reports)[0])
             fields = np.full(len(csi), form.rank - 1)
@@ -144,7 +154,8 @@ class RankChooser(Codec):
 
     def _suitability(self, csi: Csi, reports: Reports) -> Suitability | None:
         lowest = reports.ranks[0]
-        return self.inner.suitability(precoders_of(csi, self.usual_subbands(), lowest.rank), lowest.bits)
+        precoders = precoders_of(csi, self.usual_subbands(), lowest.rank)
+        return self.inner.without_prediction().suitability(precoders, lowest.bits)
 
     def save(self, path: PathLike, force: bool = False) -> None:
         self.inner.save(path, force)
