@@ -72,6 +72,13 @@ class Receiver:
 
     def receive(self, row: np.ndarray | None) -> Csi:
         """The best estimate of the report that came as `row`, or that was lost. It is zeros until one has arrived."""
+        self.follow(row)
+        if self.shared is None:
+            return nothing_heard(self.link)
+        return self.memory.recovered(self.shared)
+
+    def follow(self, row: np.ndarray | None) -> None:
+        """`receive`, where the estimate is not wanted."""
         if row is None:
             self.missed += 1
             self._coast()
@@ -80,9 +87,6 @@ class Receiver:
         else:
             self._begin(row, self.bits)
         self.has_begun = True
-        if self.shared is None:
-            return nothing_heard(self.link)
-        return self.memory.recovered(self.shared)
 
     def _read(self, bits: np.ndarray) -> None:
         if bits[0]:
@@ -149,7 +153,7 @@ class FollowingCodec(Codec):
             memory = self.memory_on(reports.link)
             receivers = [Receiver(memory, reports.bits, reports.link) for _ in state.rows]
             for receiver, row in zip(receivers, state.rows, strict=True):
-                receiver.receive(row)
+                receiver.follow(row)
             state = receivers
         return Csi.join([receiver.receive(row) for receiver, row in zip(state, reports.rows[:, 0], strict=True)]), state
 

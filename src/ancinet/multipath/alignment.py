@@ -45,7 +45,8 @@ class Workspace(NamedTuple):
 
 @allocating
 def new_workspace(space: Space, transforms: Transforms, layers: int) -> Workspace:
-    subbands, width = space.sizes[DELAY], space.sizes[AZIMUTH]
+    subbands = space.sizes[DELAY]
+    width = space.sizes[AZIMUTH]
     polarisations = space.planes // 2 // layers
     beams = space.sizes[ELEVATION] * polarisations * width
     places = np.empty((layers, beams), np.uint32)
@@ -143,7 +144,10 @@ def _compare(matrices: np.ndarray, wanted: np.ndarray, modelled: np.ndarray, mea
 
     Those are the wanted layers' inner products with the decoded ones.
     """
-    gram, axes, raw, along = matrices[GRAM], matrices[AXES], matrices[SPARE], matrices[SPARE_2]
+    gram = matrices[GRAM]
+    axes = matrices[AXES]
+    raw = matrices[SPARE]
+    along = matrices[SPARE_2]
     layers = len(gram)
     for i in range(layers):
         for j in range(layers):
@@ -174,7 +178,10 @@ def _from_axes(matrix: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
 @inner
 def _mix_to_follow(matrices: np.ndarray, ridge: float) -> None:
     """Fill FOR_VECTORS, so that the wanted layers take the model's phases and part of its shape."""
-    gram, axes, matches, along = matrices[GRAM], matrices[AXES], matrices[MATCHES], matrices[SPARE]
+    gram = matrices[GRAM]
+    axes = matrices[AXES]
+    matches = matrices[MATCHES]
+    along = matrices[SPARE]
     for axis in range(len(gram)):
         amplitude = (gram[axis, axis].real ** 2 + ridge) ** (FOLLOWING / 2)
         for layer in range(len(gram)):
@@ -191,8 +198,12 @@ def _step_length(amplitude: float, mean_power: float) -> float:
 @inner
 def _mix_to_ascend(matrices: np.ndarray, mean_power: float) -> None:
     """Fill FOR_VECTORS and FOR_MODEL with the model plus a step up the gradient of the SGCS."""
-    gram, axes, matches = matrices[GRAM], matrices[AXES], matrices[MATCHES]
-    pulls, inside, spare = matrices[SPARE], matrices[SPARE_2], matrices[FOR_MODEL]
+    gram = matrices[GRAM]
+    axes = matrices[AXES]
+    matches = matrices[MATCHES]
+    pulls = matrices[SPARE]
+    inside = matrices[SPARE_2]
+    spare = matrices[FOR_MODEL]
     layers = len(gram)
     # Each wanted layer pulls in proportion to its match. Along the model's axes, each pull has its own step.
     for layer in range(layers):
@@ -213,7 +224,8 @@ def _mix_to_ascend(matrices: np.ndarray, mean_power: float) -> None:
         for j in range(layers):
             first, second = gram[i, i].real, gram[j, j].real
             turning = (inside[i, j] - inside[j, i].conjugate()) * (_step_length((first + second) / 2, mean_power) / 2)
-            spare[i, j] = (turning - inside[i, j] * _step_length(second, mean_power)) * (1 / first) + (i == j)
+            spare[i, j] = (turning - inside[i, j] * _step_length(second, mean_power)) * (1 / first)
+        spare[i, i] += 1
     hermitian.multiply(axes, spare, pulls)
     _from_axes(pulls, axes, matrices[FOR_MODEL])
 
@@ -225,15 +237,16 @@ def retarget(work: Workspace, vectors: np.ndarray, model: np.ndarray, ascends: b
     If it `ascends`, that is the model plus a step up the gradient of the SGCS. Otherwise it is the version of `vectors`
     that is nearest to the model, which suits a model that is still poor.
     """
-    subbands, layers = len(vectors), len(work.places)
-    matrices, row = work.matrices, work.row
+    subbands = len(vectors)
+    layers = len(work.places)
+    matrices = work.matrices
+    row = work.row
     mean_power = _to_subbands(work, model)
     ridge = (layers - 1) * mean_power
+    ascent_ridge = ASCENT_RIDGE * ridge if ascends else 0.0
     score = 0.0
     for subband in range(subbands):
-        _compare(
-            matrices, vectors[subband], work.modelled[subband], mean_power, ASCENT_RIDGE * ridge if ascends else 0.0
-        )
+        _compare(matrices, vectors[subband], work.modelled[subband], mean_power, ascent_ridge)
         for layer in range(layers):
             score += matrices[MATCHES, layer, layer].real ** 2 + matrices[MATCHES, layer, layer].imag ** 2
         for part in range(len(row)):

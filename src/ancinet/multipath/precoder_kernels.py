@@ -21,7 +21,8 @@ from ancinet.multipath.syntax import Tables
 STEPS = Steps(octave=0.0, per_octave=12, lowest=-168, highest=0)  # no scale is sent, so the encoder is free to choose
 PRIOR_WEIGHT = 0.008  # of the residual's energy, which stands in for the noise power in the pursuit
 
-FOLLOWS, ASCENDS = np.bool_(False), np.bool_(True)
+FOLLOWS = np.bool_(False)
+ASCENDS = np.bool_(True)
 
 
 class Attempts(NamedTuple):
