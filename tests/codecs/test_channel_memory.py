@@ -181,3 +181,14 @@ def test_a_difference_between_the_ends_dies_away():
         assert latest <= difference + 1e-13 * np.linalg.norm(gains)
         difference = latest
     assert difference < 1e-3 * at_first
+
+
+def test_a_first_report_is_decoded_once(monkeypatch):
+    codec = ancinet.load("paths")
+    reports = codec.encode(moving_paths(LINE, 2, fastest=0), 100)
+    assert not reports.rows[0, 1, 0] >> 7  # the second is an update
+    decoded = []
+    decode = codec.decode_reports
+    monkeypatch.setattr(codec, "decode_reports", lambda *arguments: decoded.append(arguments) or decode(*arguments))
+    codec.decode(reports)
+    assert len(decoded) == 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from ancinet.bitstream.reports import payload_bytes
 from ancinet.codecs.memory import Written
-from ancinet.codecs.paths import PathCodec
+from ancinet.codecs.path_channels import ChannelPathCodec
 from ancinet.core.arrays import energies
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
@@ -24,12 +24,19 @@ BITS_A_PATH = 10  # at the least, in a report alone, beside two for each plane
 MARGIN = 1.05  # times the error of a report alone, that an update may have for the sake of later ones
 
 
+class Alone(NamedTuple):
+    """A report that stood alone. It is decoded only when its estimate is wanted."""
+
+    payload: np.ndarray  # uint8 [byte]
+    bits: int
+
+
 class Followed(NamedTuple):
     """What both ends know of one user."""
 
     frame: Frame
     state: State
-    alone: Csi | None = None  # the newest report, if it stood alone: it may hold more than paths
+    alone: Alone | None = None  # the newest report, if it stood alone: it may hold more than paths
 
 
 class ChannelMemory:
@@ -37,7 +44,7 @@ class ChannelMemory:
 
     depth = 8
 
-    def __init__(self, codec: PathCodec, link: Link) -> None:
+    def __init__(self, codec: ChannelPathCodec, link: Link) -> None:
         self.codec = codec
         self.link = link
 
@@ -60,9 +67,7 @@ class ChannelMemory:
 
     def read_alone(self, payload: np.ndarray, bits: int) -> Followed:
         frame, sent = self.codec.sent_paths(payload, bits, self.link)
-        return Followed(
-            frame, fresh_state(frame.space, *sent), self.codec.decode_reports(payload[None], bits, self.link)
-        )
+        return Followed(frame, fresh_state(frame.space, *sent), Alone(payload, bits))
 
     def read_update(self, shared: Followed, payload: np.ndarray, bits: int) -> Followed:
         space = shared.frame.space
@@ -75,7 +80,7 @@ class ChannelMemory:
 
     def recovered(self, shared: Followed) -> Csi:
         if shared.alone is not None:
-            return shared.alone
+            return self.codec.decode_reports(shared.alone.payload[None], shared.alone.bits, self.link)
         frame = shared.frame
         tracks = shared.state.tracks
         scale = np.abs(tracks.gains).max(initial=1e-300)

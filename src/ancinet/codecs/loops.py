@@ -31,8 +31,8 @@ def in_chunks(function: Callable[[Given], Result], users: Given, link: Link) -> 
     chunk_users = chunk_rows((users.steps, link.entries))
     if len(users) <= chunk_users:
         return function(users)
-    results: Iterator[Result] = (function(users[span]) for span in spans(len(users), chunk_users))
-    first = next(results)
+    results: Iterator[Any] = (function(users[span]) for span in spans(len(users), chunk_users))
+    first: Result = next(results)
     if isinstance(first, Reports):
         return Reports.join([first, *results])
     others = (first.aligned(result) for result in results)

@@ -28,7 +28,8 @@ class PathSite:
 
     @classmethod
     def from_state(cls, shape: Shape, settings: dict[str, Any], tensors: Tensors) -> Self:
-        flag_bits, period = int(settings["flag_bits"]), int(settings["subcarriers"])
+        flag_bits = int(settings["flag_bits"])
+        period = int(settings["subcarriers"])
         gains = tensors["antenna_gains"].view(np.complex64).reshape(shape[1])
         if not shape[0] <= period <= MAX_REPORT_ENTRIES or not 0 <= flag_bits <= RAREST_FLAG or not gains.all():
             raise AncinetError("the model's settings are not valid")

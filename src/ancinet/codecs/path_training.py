@@ -10,8 +10,9 @@ from ancinet.codecs.image import FLOOR_SAMPLES
 from ancinet.codecs.linear import KltCodec, examples_wanted
 from ancinet.codecs.model_file import load
 from ancinet.codecs.options import RatioOptions
+from ancinet.codecs.path_channels import BATCH
 from ancinet.codecs.path_site import RAREST_FLAG, PathSite
-from ancinet.codecs.paths import BATCH, PathCodec
+from ancinet.codecs.paths import PathCodec
 from ancinet.codecs.subspace import principal_components
 from ancinet.core.arrays import Channels
 from ancinet.core.threads import map_rows

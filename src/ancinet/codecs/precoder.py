@@ -12,13 +12,14 @@ from ancinet.codecs.precoder_memory import PrecoderMemory
 from ancinet.codecs.site import Site
 from ancinet.core.arrays import Shape, Tensors
 from ancinet.core.errors import AncinetError
+from ancinet.core.recent import RecentValues
 from ancinet.core.threads import map_rows
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
 from ancinet.csi.precoders import precoders_of, precoding_panel
 from ancinet.multipath.effort import effort_of
 from ancinet.multipath.frames import Frame
-from ancinet.multipath.model import KEPT_LINKS, PathModel, Prior
+from ancinet.multipath.model import PathModel, Prior
 from ancinet.multipath.precoder_coder import BREADTHS, PrecoderCoder
 from ancinet.multipath.priors import guessed_tables
 from ancinet.multipath.syntax import LAYERS
@@ -43,7 +44,7 @@ class PrecoderCodec(FollowingCodec):
         self.panel = panel
         self.model = model
         self.effort = effort
-        self._coders: dict[tuple[Link, int], PrecoderCoder] = {}
+        self._coders: RecentValues[PrecoderCoder] = RecentValues()
 
     @classmethod
     def fit(cls, pairs: Pairs, options: Any) -> Self:
@@ -75,14 +76,11 @@ class PrecoderCodec(FollowingCodec):
         return min(link.receivers, 2) * self.default_bits
 
     def coder_on(self, link: Link) -> PrecoderCoder:
-        coder = self._coders.get((link, self.effort))
-        if coder is None:
+        def make() -> PrecoderCoder:
             frame = _frame(link)
-            coder = PrecoderCoder(frame, self.model.tables_for(frame.space, relative=True), BREADTHS[self.effort - 1])
-            if len(self._coders) >= KEPT_LINKS:
-                self._coders.clear()
-            self._coders[link, self.effort] = coder
-        return coder
+            return PrecoderCoder(frame, self.model.tables_for(frame.space, relative=True), BREADTHS[self.effort - 1])
+
+        return self._coders.get((link, self.effort), make)
 
     def memory_on(self, link: Link) -> PrecoderMemory:
         return PrecoderMemory(self.coder_on(link))

@@ -1,10 +1,32 @@
-"""Remember a function's latest arrays, up to a number of bytes."""
+"""Remember the latest results, up to a number of them or of their bytes."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
+
+KEPT_VALUES = 8
+
+
+class RecentValues(Generic[T]):
+    """A few values that one object has worked out. Unlike `functools.lru_cache`, it can be pickled with its owner."""
+
+    def __init__(self) -> None:
+        self.held: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The value for `key`, from `make` if it is not held."""
+        value = self.held.get(key)
+        if value is None:
+            value = make()
+            if len(self.held) >= KEPT_VALUES:
+                self.held.clear()  # one step, so threads need no lock
+            self.held[key] = value
+        return value
 
 
 class RecentArrays:

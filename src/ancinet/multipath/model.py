@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, Self
 from ancinet.core.archive import prefixed, under
 from ancinet.core.arrays import Tensors
 from ancinet.core.errors import AncinetError
+from ancinet.core.recent import RecentValues
 from ancinet.multipath import priors
 from ancinet.multipath.geometry import AZIMUTH, DELAY, ELEVATION, Space, make_space
 from ancinet.multipath.porting import ported
 from ancinet.multipath.syntax import Tables
-
-KEPT_LINKS = 8
 
 
 class Prior(NamedTuple):
@@ -25,7 +24,7 @@ class PathModel:
 
     priors: tuple[Prior, ...]
     is_first_format: bool = False
-    _ported: dict[tuple[Any, ...], Tables] = field(default_factory=dict)
+    _ported: RecentValues[Tables] = field(default_factory=RecentValues)
 
     @classmethod
     def of_first_format(cls, space: Space, tensors: Tensors, relative: bool) -> Self:
@@ -75,16 +74,13 @@ class PathModel:
 
     def tables_for(self, space: Space, relative: bool) -> Tables:
         """Those of the prior whose paths are most like the ones in `space`."""
-        key = space.sizes, space.periods, space.planes, relative
-        tables = self._ported.get(key)
-        if tables is None:
+
+        def port() -> Tables:
             offered = [prior for prior in self.priors if prior.tables.relative == relative]
             nearest = min(offered, key=lambda prior: _unlikeness(prior.space, space))
-            tables = ported(nearest.tables, nearest.space, space)
-            if len(self._ported) >= KEPT_LINKS:
-                self._ported.clear()
-            self._ported[key] = tables
-        return tables
+            return ported(nearest.tables, nearest.space, space)
+
+        return self._ported.get((space.sizes, space.periods, space.planes, relative), port)
 
 
 def _unlikeness(home: Space, space: Space) -> tuple[int, int, bool]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ancinet.bitstream import quantiser_kernels, sharing
 from ancinet.bitstream import range_coder as rc
+from ancinet.codecs.path_channels import Layout
 from ancinet.codecs.path_site import PathSite
-from ancinet.codecs.paths import Layout, PathCodec
+from ancinet.codecs.paths import PathCodec
 from ancinet.codecs.precoder import PrecoderCodec
 from ancinet.csi.link import Link
 from ancinet.deployment.files import as_parts
