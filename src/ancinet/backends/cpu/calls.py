@@ -6,18 +6,15 @@ Images are float32 [sample, row, column, channel]. Calls hold addresses, so one 
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numba import carray
 
-from ancinet.backends.cpu import buffers, direct, fourier, steps
+from ancinet.backends.cpu import buffers, direct, elementwise, fourier, steps
+from ancinet.backends.cpu.crew import alone, as_pointer, close_offer, leave_offer, open_offer, takes_offer, takes_part
 from ancinet.backends.cpu.emitter import FLOAT_BYTES, LANES, VECTOR_BYTES, groups_of
-from ancinet.core.jit import kernel
-
-MAX_REACH = 4  # of a kernel from its centre
-MAX_CHANNELS = 256
+from ancinet.core.jit import inner, kernel
 
 # The kinds of call.
-FOURIER, DIRECT, DENSE, TANH, TRANSFORM_TAPS, RESTORE_TAPS = range(6)
+FOURIER, DIRECT, DENSE, TANH, SUM, JOIN, TRANSFORM_TAPS, RESTORE_TAPS = range(8)
 
 
 class Call(NamedTuple):
@@ -50,29 +47,38 @@ class Call(NamedTuple):
 _RECORD = np.dtype([(name, np.float32 if name == "slope" else np.int64) for name in Call._fields], align=True)
 
 
-@kernel
-def _make_calls(records: np.ndarray, scratch: int) -> None:
+@inner
+def _make_once(records: np.ndarray, crew: Any) -> None:
     for at in range(0, steps.LINE_AT, VECTOR_BYTES):
-        steps.clear(scratch + at)
+        steps.clear(crew.scratch + at)
     for call in records:
         if call.kind == FOURIER:
-            fourier.convolve(call, scratch)
+            fourier.convolve(call, crew)
         elif call.kind == DIRECT:
-            direct.convolve(call, scratch)
+            direct.convolve(call, crew)
         elif call.kind == DENSE:
-            direct.dense(call, scratch)
-        elif call.kind == TANH:
-            count = call.samples * call.height * call.width * call.inputs
-            for at in range(0, count, LANES):
-                steps.tanh_lanes(call.source + FLOAT_BYTES * at, count - at, call.target + FLOAT_BYTES * at)
+            direct.dense(call, crew)
         elif call.kind == TRANSFORM_TAPS:
-            fourier.transform_taps(call, scratch)
+            fourier.transform_taps(call, crew)
+        elif call.kind == RESTORE_TAPS:
+            fourier.restore_taps(call, crew)
         else:
-            fourier.restore_taps(call, scratch)
+            while takes_part(crew, call.samples * call.height * call.width):
+                _on_pixels(call, crew.first, crew.stop)
 
 
-@kernel
-def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch: int) -> None:
+@inner
+def _on_pixels(call: Any, first: int, stop: int) -> None:
+    if call.kind == TANH:
+        elementwise.tanh(call, first, stop)
+    elif call.kind == SUM:
+        elementwise.add(call, first, stop)
+    else:
+        elementwise.join(call, first, stop)
+
+
+@inner
+def _make_for_each(records: np.ndarray, crew: Any, source: int, target: int, samples: int) -> None:
     """Take each sample through all the calls, while it is in cache. A dense layer takes them all at once."""
     first = records[0]
     last = records[-1]
@@ -80,7 +86,31 @@ def run_on(records: np.ndarray, source: int, target: int, samples: int, scratch:
     for sample in range(0, samples, max(first.samples, 1)):
         first.source = source + FLOAT_BYTES * sample * first.height * first.width * first.source_channels
         last.target = target + FLOAT_BYTES * sample * last.height * last.width * last.target_channels
-        _make_calls(records, scratch)
+        open_offer(crew)
+        _make_once(records, crew)
+        close_offer(crew)
+
+
+@kernel
+def make_calls(records: np.ndarray, crews: np.ndarray, source: int, target: int, samples: int) -> None:
+    """Make the calls on `samples` from `source` to `target`; or, with no source, once as they stand.
+
+    `crews` holds this thread's record. One kernel serves a partner too, since each kernel takes time to load.
+    """
+    crew = crews[0]
+    if crew.member > 0:
+        while takes_offer(crew):
+            _make_once(carray(as_pointer(crew.records), crew.calls, records.dtype), crew)
+            leave_offer(crew)
+    elif source:
+        _make_for_each(records, crew, source, target, samples)
+    else:
+        _make_once(records, crew)
+
+
+def assist(crews: np.ndarray) -> None:
+    """Be the partner of whoever offers calls, until none has for a moment."""
+    make_calls(np.empty(0, _RECORD), crews, 0, 0, 0)
 
 
 class Program:
@@ -106,7 +136,7 @@ class Program:
         source_shape = like[0], inputs, *like[2:]
         self.add(kind, source_shape, outputs, reach_down=height // 2, reach_across=width // 2, **fields)
 
-    def add_filters(self, taps: np.ndarray, room: Tensor) -> Any:
+    def add_filters(self, taps: np.ndarray, room: np.ndarray) -> np.ndarray:
         """What a convolution by `taps` multiplies by. That is `room`, once this call has filled it."""
         inputs, height, width, outputs = taps.shape
         if direct.is_direct(outputs, inputs, height, width):
@@ -114,7 +144,7 @@ class Program:
         self.add(TRANSFORM_TAPS, (inputs, outputs, height, width), outputs, source=taps, target=room)
         return room
 
-    def prepare(self) -> tuple[np.ndarray, Tensor]:
+    def prepare(self) -> tuple[np.ndarray, np.ndarray]:
         """The calls as records, and scratch space for them."""
         scratch_floats = max(map(_scratch_bytes, self.calls)) // FLOAT_BYTES
         return np.array(self.calls, _RECORD), buffers.flat(scratch_floats)
@@ -122,11 +152,11 @@ class Program:
     def run(self) -> None:
         """Make the calls once."""
         records, scratch = self.prepare()
-        _make_calls(records, scratch.data_ptr())
+        make_calls(records, alone(scratch), 0, 0, 0)
 
 
 def _scratch_bytes(call: Call) -> int:
-    if call.kind in (DENSE, TANH):
+    if call.kind in (DENSE, TANH, SUM, JOIN):
         return steps.TILES_AT
     if call.kind == DIRECT:
         return steps.TILES_AT + direct.padded_bytes(call) + VECTOR_BYTES
@@ -134,16 +164,16 @@ def _scratch_bytes(call: Call) -> int:
 
 
 def _as_number(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
     if isinstance(value, np.ndarray):
         return value.ctypes.data
+    if hasattr(value, "data_ptr"):  # a tensor of training
+        return value.data_ptr()
     return 0 if value is None else value
 
 
-def taps_of(weight: Tensor) -> np.ndarray:
+def taps_of(weight: np.ndarray) -> np.ndarray:
     """A convolution's weight [output, input, row, column] as taps [input, row, column, output]."""
-    return weight.numpy(force=True).transpose(1, 2, 3, 0).copy()
+    return weight.transpose(1, 2, 3, 0).copy()
 
 
 def filter_floats(taps: np.ndarray) -> int:
@@ -151,12 +181,9 @@ def filter_floats(taps: np.ndarray) -> int:
     return steps.BINS * len(taps) * groups_of(taps.shape[3]) * LANES
 
 
-def whole_vectors(values: Tensor) -> Tensor:
+def whole_vectors(values: np.ndarray) -> np.ndarray:
     """`values`, with the last axis padded so that it can be read a vector at a time."""
-    missing = -values.shape[-1] % LANES
-    return torch.nn.functional.pad(values, (0, missing)) if missing else values
-
-
-def channels_last(images: Tensor) -> Tensor:
-    """[sample, channel, row, column], stored as the kernels read it."""
-    return images.contiguous(memory_format=torch.channels_last)
+    *others, length = values.shape
+    padded = np.zeros((*others, groups_of(length) * LANES), values.dtype)
+    padded[..., :length] = values
+    return padded
