@@ -33,5 +33,6 @@ nav:
       - On a GPU: gpu.md
       - Platforms: platforms.md
       - File formats: formats.md
+      - The path payload: path-payload.md
       - API: api.md
       - Architecture: architecture.md
