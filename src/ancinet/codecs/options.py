@@ -77,7 +77,7 @@ class RatioOptions:
 
 @dataclass(frozen=True)
 class NeuralOptions(RatioOptions):
-    codec: Annotated[str | None, "What to train: see the manual, or `ancinet models`. [default: ancinet]"] = None
+    codec: Annotated[str | None, "What to train, such as crnet, stnet, klt or paths. [default: ancinet]"] = None
     network: Annotated[Any, "Your own network, as a class or as module:Class."] = None
     network_settings: Annotated[Any, "Keywords for the network's class, as in width=32,depth=2."] = None
     start: Annotated[str | None, "own: the best start that the network has. random: as built. [default: own]"] = None
