@@ -14,6 +14,8 @@ from ancinet import AncinetError, Band, Csi, Link, Panel
 from ancinet.backends.runner import to_planes
 from ancinet.bitstream.precoder_quantisers import ScalarQuantiser
 from ancinet.networks.orientation import Orientation
+from ancinet.sources.base import MemorySource
+from ancinet.sources.pairs import Pairs
 from ancinet.training import backends, loop
 from ancinet.training.precoder_data import Symmetries
 from ancinet.training.precoders import TwoBitRounding
@@ -218,3 +220,12 @@ def test_the_reference_coder_reads_entropy_coded_layers(entropy_coded, tmp_path,
     unpacked, found = entropy_coded.unpack_layers(np.array([list(each) for each in payloads], np.uint8), 50)
     assert found.tolist() == [coder.unpack(each)[1] for each in payloads] == 2 * orientations.tolist()
     np.testing.assert_allclose([coder.unpack(each)[0] for each in payloads], unpacked, atol=1e-4)
+
+
+def test_a_users_noise_does_not_depend_on_the_chunks(monkeypatch):
+    def noisy():
+        return Csi.join([chunk.noisy for chunk in Pairs(channels(50, 1)).training_chunks(40)]).plain
+
+    whole = noisy()
+    monkeypatch.setattr(MemorySource, "chunk_users", 7)
+    assert np.array_equal(noisy(), whole)

@@ -153,9 +153,9 @@ class Pairs:
 
     def training_chunks(self, users: int) -> Iterator[Examples]:
         """The first `users` training users as they are read, a few megabytes at a time."""
+        noise = self.stream.child(Purpose.NOISE)
         for span in spans(users, self.source.chunk_users):
-            noise = self.stream.child(Purpose.NOISE, span.start)
-            yield self._paired(self.source, np.arange(span.start, span.stop), noise)
+            yield self._paired(self.source, np.arange(span.start, span.stop), noise, span.start)
 
     def validation(self, users: int) -> Examples:
         """Up to `users` users that training never sees, without blocked ones."""
@@ -173,7 +173,8 @@ class Pairs:
         precoders = self.task.target(examples.best)
         return Examples(precoders, precoders)
 
-    def _paired(self, source: Source, users: np.ndarray, noise: Stream) -> Examples:
+    def _paired(self, source: Source, users: np.ndarray, noise: Stream, start: int = 0) -> Examples:
+        """The `users`, with the noise that the stream holds from position `start` on."""
         reports = source.take(users)
         if self.options.noisy_only:
             return Examples(reports, None)
@@ -181,8 +182,8 @@ class Pairs:
             return Examples(self.measured.take(users), reports)
         if reports.link.holds_precoders:
             return Examples(reports, reports)
-        cnrs = self.cnrs.of_samples(noise, 0, len(reports))
-        return Examples(corrupt(reports, cnrs, self.options.noise, noise), reports)
+        cnrs = self.cnrs.of_samples(noise, start, len(reports))
+        return Examples(corrupt(reports, cnrs, self.options.noise, noise, start), reports)
 
     def _examples(self, source: Source, users: np.ndarray, noise: Stream, purpose: str) -> Examples:
         examples = self._paired(source, users, noise)
