@@ -8,6 +8,8 @@ import ancinet
 from ancinet.comparison import store
 from ancinet.reproduction import study
 from ancinet.reproduction.run import reproduce
+from ancinet.reproduction.study import Entry, Settings, Study
+from ancinet.sources.options import ReadOptions
 
 
 def test_a_stopped_reproduction_trains_no_model_twice_and_writes_its_report(run, monkeypatch):
@@ -56,3 +58,10 @@ def test_a_folder_of_the_first_release_resumes_but_for_the_users_own_network(run
     assert "custom-4.safetensors was trained with settings that were not recorded" in run.fails(
         "reproduce --budget smoke --network ancinet.networks:CsiNet -o report"
     )
+
+
+def test_a_test_files_options_do_not_reach_training_on_a_scenario(tmp_path, oblong):
+    np.savez(tmp_path / "test.npz", h=oblong, other=oblong)
+    reading = ReadOptions(key="h", axes="sample,delay,angle", delay_rows=12)
+    study = Study(Settings("smoke", test=str(tmp_path / "test.npz"), reading=reading), tmp_path)
+    assert ancinet.train("indoor", **study.options(Entry("KLT", "klt", 64))).shape[0] == 12

@@ -236,3 +236,14 @@ def test_groups_that_link_back_are_listed_once(values):
         file["run/csi"] = values
         file["run/parent"] = file["run"]
     close(read("h.h5"), values)
+
+
+def test_a_key_is_refused_unless_some_input_has_variables(run, oblong):
+    np.save("bare.npy", oblong)
+    np.savez("named.npz", h=oblong / 2, other=oblong)
+    with pytest.raises(ancinet.AncinetError, match="--key names a variable"):
+        ancinet.read_csi(oblong, key="h")
+    assert "--key names a variable" in run.fails("inspect bare.npy --key h")
+    assert "--key names a variable" in run.fails("convert bare.npy --key h -o out.h5")
+    (score,) = ancinet.evaluate(data=oblong, recovered="named.npz", key="h")
+    assert score.nmse_db == pytest.approx(-6.02, abs=0.01)

@@ -23,7 +23,7 @@ from ancinet.evaluation.tables import Table, full_table
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
-from ancinet.sources.scenarios import SCENARIOS, open_source
+from ancinet.sources.scenarios import SCENARIOS, check_options_apply, open_source
 from ancinet.training.recipes import PAPER
 from ancinet.training.train import train
 
@@ -62,6 +62,7 @@ def _distinct_entries(planned: list[Experiment]) -> list[Entry]:
 def _check_inputs(settings: Settings) -> None:
     """Find a bad test file, class or device now, not after an hour of training."""
     choose_device(settings.device)
+    check_options_apply(settings.reading, settings.train, settings.val, settings.test)
     names = filter(None, (settings.train, settings.val, settings.test))
     shapes = {name: open_source(name, settings.reading, Stream.of(0), 1).link.shape for name in names}
     if len(set(shapes.values())) > 1:

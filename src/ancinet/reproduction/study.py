@@ -13,9 +13,10 @@ from ancinet.core.options import given
 from ancinet.core.streams import Stream
 from ancinet.evaluation.scores import Score
 from ancinet.evaluation.sweep import evaluate
+from ancinet.sources.files.selection import has_variables
 from ancinet.sources.fingerprints import content_digest
 from ancinet.sources.options import ReadOptions
-from ancinet.sources.scenarios import SCENARIOS, open_source
+from ancinet.sources.scenarios import READ_OF_SCENARIOS, SCENARIOS, open_source
 
 TRAINING_CNR_DB = 10
 
@@ -72,6 +73,14 @@ class Settings:
         choose(BUDGETS, self.budget, "budget")
         if self.test is None and self.train not in SCENARIOS:
             raise AncinetError("with a training file, name a test file too: --test")
+
+    def reading_of(self, *inputs: str | None) -> dict[str, Any]:
+        """The options that describe files, less any that is only for others than these `inputs`."""
+        files = [data for data in inputs if data and data not in SCENARIOS]
+        options = given(self.reading)
+        if not any(map(has_variables, files)):
+            options.pop("key", None)
+        return options if files else {name: options[name] for name in READ_OF_SCENARIOS if name in options}
 
     def as_dict(self) -> dict[str, Any]:
         """By the names of the command's options. The device is left out, so that a run may resume on another."""
@@ -150,15 +159,16 @@ class Study:
             "seed": settings.seed,
             "val": settings.val,
         }
+        reading = settings.reading_of(settings.train, settings.val)
         if entry.codec == "topk":
             del options["cnr"]  # it learns nothing of the noise
         if entry.codec in ("klt", "topk", "paths"):
-            return options | given(settings.reading) | {"samples": self.budget.fit_samples}
+            return options | reading | {"samples": self.budget.fit_samples}
         if settings.device is not None:
             options["device"] = settings.device
         if entry.codec == "custom":
             options |= {"codec": None, "network": settings.network}
-        return options | self._duration(entry) | given(settings.reading) | entry.options
+        return options | self._duration(entry) | reading | entry.options
 
     def _duration(self, entry: Entry) -> dict[str, Any]:
         """The options that set how long a network trains."""
@@ -182,5 +192,5 @@ class Study:
         models = {entry.label: self.model(entry) for entry in entries}
         data = settings.test or settings.train
         return evaluate(
-            models, data, samples=self.budget.test_samples, seed=settings.seed, **given(settings.reading), **options
+            models, data, samples=self.budget.test_samples, seed=settings.seed, **settings.reading_of(data), **options
         )

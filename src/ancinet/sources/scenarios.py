@@ -19,7 +19,8 @@ from ancinet.csi.precoders import SUBBANDS
 from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources.base import GeneratedSource, MemorySource, Scenario, Source
 from ancinet.sources.derived import DeclaredSource, as_precoders, matching, precoders_wanted
-from ancinet.sources.files.reader import ChannelFile, open_channels
+from ancinet.sources.files.reader import NO_VARIABLES, ChannelFile, open_channels
+from ancinet.sources.files.selection import has_variables
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 
 MAX_SAMPLES = 10**9
@@ -65,6 +66,8 @@ def check_options_apply(options: ReadOptions, *inputs: Any) -> None:
         for field in fields(options):
             if getattr(options, field.name) is not None and field.name not in READ_OF_SCENARIOS:
                 raise AncinetError(f"{flag(field.name)} describes a file or an array, and there is none here")
+    if options.key is not None and not any(has_variables(data) and not is_scenario(data) for data in inputs):
+        raise AncinetError(NO_VARIABLES)
 
 
 def split_options(
@@ -107,6 +110,8 @@ def open_source(
         return _generated(data, options, stream, check_count(users), shape, precoders, dict(settings or {}))
     if isinstance(data, str | os.PathLike) and not os.path.exists(data):
         raise AncinetError(f"there is no file {data}, and no scenario of that name ({', '.join(SCENARIOS)})")
+    if not has_variables(data):
+        options = replace(options, key=None)  # it is for another of the inputs, as `check_options_apply` has seen
     return open_channels(data, options, precoders=precoders)
 
 

@@ -12,9 +12,11 @@ from ancinet.sources.cut import check_rows, cut_rows
 from ancinet.sources.files import contradictions
 from ancinet.sources.files.facts import facts_of
 from ancinet.sources.files.layout import PRECODER_AXES_BY_COUNT, SEQUENCE_AXES
-from ancinet.sources.files.selection import Selection, about, select
+from ancinet.sources.files.selection import Selection, about, has_variables, select
 from ancinet.sources.files.stored import StoredChannels
 from ancinet.sources.options import ReadOptions
+
+NO_VARIABLES = "--key names a variable, and an array or a .npy file has none"
 
 
 class ChannelFile(StoredChannels):
@@ -97,6 +99,8 @@ def open_channels(
     check_rows(options.delay_rows)
     selection = select(data, options.key)
     with about(selection.label):
+        if options.key is not None and not has_variables(data) and not is_template:
+            raise AncinetError(NO_VARIABLES)
         file = ChannelFile(selection, options, precoders)
         file.is_template = is_template
         if file.is_in_memory and all(value is None for value in vars(options).values()):

@@ -64,6 +64,11 @@ def about(label: str) -> Iterator[None]:
         raise AncinetError(f"{label}: {error}") from error
 
 
+def has_variables(data: Any) -> bool:
+    """Whether `data` is a path in which `--key` could name something, as it cannot in an array or a .npy file."""
+    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npy"
+
+
 def select(data: Any, key: str | None, is_key_optional: bool = False) -> Selection:
     """Open a path, a folder, an array or a tensor. An optional key is passed over where there is no such variable."""
     if not isinstance(data, str | os.PathLike):
