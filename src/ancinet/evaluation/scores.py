@@ -7,7 +7,8 @@ import numpy as np
 
 from ancinet.csi.metrics import decibels
 
-NOISY_INPUT, PERFECT = "noisy input", "perfect knowledge"
+NOISY_INPUT = "noisy input"
+PERFECT = "perfect knowledge"
 HELD = "last estimate held"  # the noisy input, where it is used later than it was measured
 PREDICTION = "prediction alone"
 BY_TIME = "by_time"  # the one measure that is [user, time]

@@ -284,6 +284,5 @@ def _companion(data: Any, source: Source, options: ReadOptions) -> Source | None
     if data is None:
         return None
     other = open_companion(data, source, options, Stream.of(0), len(source))
-    if other.describe() != source.describe():
-        raise AncinetError(f"{other.name} has {other.describe()}, but the clean data has {source.describe()}")
+    other.check_pairs_with(source)
     return other

@@ -7,10 +7,17 @@ from typing import Protocol
 import numpy as np
 
 from ancinet.core.arrays import chunk_rows, collect, describe_shape
+from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Stream
 from ancinet.core.threads import spans
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
+
+
+def consecutive_runs(indices: np.ndarray) -> list[range]:
+    """[1, 2, 3, 7] as range(1, 4) and range(7, 8)."""
+    breaks = np.flatnonzero(np.diff(indices) != 1) + 1
+    return [range(run[0], run[-1] + 1) for run in np.split(indices, breaks) if len(run)]
 
 
 class Scenario(Protocol):
@@ -48,6 +55,16 @@ class Source(ABC):
         shape = self.link.shape if self.link.receivers == 1 else (self.link.receivers, *self.link.shape)
         return f"{self.users} samples of {describe_shape(shape)}{times}"
 
+    def check_pairs_with(self, clean: "Source") -> None:
+        """Refuse these reports unless there is one for each of `clean`."""
+        if self.describe() != clean.describe():
+            raise AncinetError(f"{self.name} has {self.describe()}, but the clean data has {clean.describe()}")
+
+    @property
+    def samples_a_user(self) -> int:
+        """Each antenna or layer at each time is a sample."""
+        return self.steps * self.link.receivers
+
     @property
     def chunk_users(self) -> int:
         """How many users to hold at a time when streaming."""
@@ -55,8 +72,7 @@ class Source(ABC):
 
     def take(self, users: np.ndarray) -> Csi:
         """The users at these indices, read a run of neighbours at a time."""
-        runs = np.split(users, np.flatnonzero(np.diff(users) != 1) + 1)
-        return Csi.join([self.read(int(run[0]), int(run[-1]) + 1) for run in runs])
+        return Csi.join([self.read(run.start, run.stop) for run in consecutive_runs(users)])
 
     def spread(self, count: int, places: int = 64) -> Csi:
         """Up to `count` users, from about `places` places all through, as far as a few chunks' memory allows."""

@@ -41,7 +41,6 @@ class RegroupedSource(DerivedSource):
     def __init__(self, inner: Source, model: Source) -> None:
         super().__init__(inner, model.link)
         self.steps = model.steps
-        self.samples_a_user = model.steps * model.link.receivers
         self.users = inner.users // self.samples_a_user
 
     def read(self, start: int, stop: int) -> Csi:
@@ -79,7 +78,6 @@ def precoders_wanted(precoders: bool, subbands: int | None, rank: int | None) ->
 def matching(other: Source, source: Source) -> Source:
     """`other`, which pairs with `source` report by report or stands in for it, grouped into users in the same way."""
     is_plain = other.steps == other.link.receivers == 1
-    a_user = source.steps * source.link.receivers
-    if is_plain and other.link.shape == source.link.shape and other.users % a_user == 0:
+    if is_plain and other.link.shape == source.link.shape and other.users % source.samples_a_user == 0:
         return RegroupedSource(other, source)
     return other

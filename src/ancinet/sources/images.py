@@ -15,7 +15,7 @@ from ancinet.csi.data import as_csi
 from ancinet.csi.noise import corrupt
 from ancinet.csi.nulls import filled
 from ancinet.csi.window import Window
-from ancinet.sources.base import GeneratedSource, Source
+from ancinet.sources.base import GeneratedSource, Source, consecutive_runs
 from ancinet.sources.pairs import Pairs
 
 MAX_LOADED_ENTRIES = 2**26  # 512 MB; a larger file is streamed
@@ -44,6 +44,22 @@ class ImagePairs:
         return ImagePairs(self.noisy[is_live], None if self.clean is None else self.clean[is_live])
 
 
+class Epochs:
+    """Passes over `count` samples, one after another. `shuffle` gives the order of each, from its number."""
+
+    def __init__(self, count: int, shuffle: Callable[[int], np.ndarray]) -> None:
+        self.count = count
+        self._order = lru_cache(2)(shuffle)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """The samples at positions `start` to `stop`."""
+        pieces = []
+        for epoch in range(start // self.count, (stop - 1) // self.count + 1):
+            first = epoch * self.count
+            pieces.append(self._order(epoch)[max(start - first, 0) : stop - first])
+        return np.concatenate(pieces)
+
+
 class Images:
     """The samples of `pairs`, each antenna at each time, seen through `window`. An epoch has `count` of them."""
 
@@ -54,14 +70,14 @@ class Images:
         self.count = pairs.users * pairs.samples_a_user
         self.is_endless = pairs.is_endless
         self.is_loaded = pairs.scenario is not None or self.count * window.rows * self.shape[1] <= MAX_LOADED_ENTRIES
-        self._epoch_order: Callable[[int], np.ndarray] = lru_cache(2)(self._shuffle)
+        self._epochs = Epochs(self.count, self._shuffle)
 
     def at(self, start: int, stop: int) -> ImagePairs:
         """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
         stream = self.pairs.stream
         if self.is_endless:
             return self._pair(self._samples(self.pairs.source, start, stop), stream.child(Purpose.NOISE), start)
-        return self._of_fixed_set(self._rows(start, stop), stream, start)
+        return self._of_fixed_set(self._epochs.rows(start, stop), stream, start)
 
     def picked(self, rows: np.ndarray, stream: PickedStream) -> ImagePairs:
         """The samples `rows`, each with the phase and noise of its pick. An endless supply draws the samples too."""
@@ -93,17 +109,15 @@ class Images:
 
     def validation(self, limit: int) -> ImagePairs:
         """Up to `limit` samples of users that training never sees, without all-zero ones."""
-        source, users = self.pairs.validation_source, self.pairs.validation_users
-        a_user = source.steps * source.link.receivers
-        start = users.start * a_user
-        samples = self._samples(source, start, min(start + limit, users.stop * a_user))
-        return self._pair(samples, Stream.of(self.pairs.options.seed, Purpose.VALIDATE, Purpose.NOISE), 0).live(
-            "validation"
-        )
+        source = self.pairs.validation_source
+        users = self.pairs.validation_users
+        start = users.start * source.samples_a_user
+        stop = min(start + limit, users.stop * source.samples_a_user)
+        return self._pair(self._samples(source, start, stop), self.pairs.validation_noise, 0).live("validation")
 
     def _samples(self, source: Source, start: int, stop: int) -> Channels:
         """[sample, version, delay, angle]: the data itself, then its measured estimate if there is one."""
-        a_user = source.steps * source.link.receivers
+        a_user = source.samples_a_user
         first = start // a_user
         users = -(-stop // a_user) - first
         chunks = (
@@ -123,8 +137,8 @@ class Images:
 
     def _streamed(self, rows: np.ndarray) -> Channels:
         needed, places = np.unique(rows, return_inverse=True)
-        runs = np.split(needed, np.flatnonzero(np.diff(needed) != 1) + 1)
-        return np.concatenate([self._samples(self.pairs.source, int(run[0]), int(run[-1]) + 1) for run in runs])[places]
+        runs = [self._samples(self.pairs.source, run.start, run.stop) for run in consecutive_runs(needed)]
+        return np.concatenate(runs)[places]
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         rng = self.pairs.stream.child(Purpose.SHUFFLE).generator(epoch)
@@ -134,13 +148,6 @@ class Images:
         rows = (starts[:, None] + np.arange(STREAMED_RUN)).ravel()
         rows = rows[rows < self.count]
         return rows[np.argsort(np.arange(self.count) // MIXED_TOGETHER + rng.random(self.count))]
-
-    def _rows(self, start: int, stop: int) -> np.ndarray:
-        pieces = []
-        for epoch in range(start // self.count, (stop - 1) // self.count + 1):
-            first = epoch * self.count
-            pieces.append(self._epoch_order(epoch)[max(start - first, 0) : stop - first])
-        return np.concatenate(pieces)
 
     def _pair(self, samples: Channels, noise: Stream, start: int) -> ImagePairs:
         pairs = self.pairs

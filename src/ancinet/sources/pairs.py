@@ -74,6 +74,7 @@ class Pairs:
         choose(NOISE_KINDS, options.noise, "kind of noise")
         self.cnrs = Cnrs.parse(DEFAULT_CNRS if options.cnr is None else options.cnr)
         self.stream = Stream.of(options.seed, Purpose.TRAIN)
+        self.validation_noise = Stream.of(options.seed, Purpose.VALIDATE, Purpose.NOISE)
         self.task = task
         self.settings = settings or {}
         self.source = open_source(
@@ -89,8 +90,9 @@ class Pairs:
             raise AncinetError(f"--noisy and --noisy-only take files, and {self.source.name} gives clean channels")
         self.measured = None if options.noisy is None else self._measured(options.noisy)
         self.validation_source, self.validation_users = self._held_out(most_held_out)
+        self._is_slow = getattr(self.scenario, "is_slow", False)
         self.users = self._training_users()
-        is_fixed = options.samples is not None or options.fixed_noise or getattr(self.scenario, "is_slow", False)
+        is_fixed = options.samples is not None or options.fixed_noise or self._is_slow
         self.is_endless = is_scenario(data) and not is_fixed
 
     def _companion(self, data: Any, users: int) -> Source:
@@ -99,14 +101,14 @@ class Pairs:
             data = scenario(data, **self.settings)
         other = open_companion(data, self.source, self.reading, stream, users)
         if other.link.shape != self.link.shape:
-            theirs, ours = describe_shape(other.link.shape), describe_shape(self.link.shape)
+            theirs = describe_shape(other.link.shape)
+            ours = describe_shape(self.link.shape)
             raise AncinetError(f"{other.name} has samples of {theirs}, but the training data has {ours}")
         return other
 
     def _measured(self, data: Any) -> Source:
         other = self._companion(data, len(self.source))
-        if other.describe() != self.source.describe():
-            raise AncinetError(f"{other.name} has {other.describe()}, but the clean data has {self.source.describe()}")
+        other.check_pairs_with(self.source)
         return other
 
     def _held_out(self, most: int) -> tuple[Source, range]:
@@ -125,14 +127,14 @@ class Pairs:
     def _training_users(self) -> int:
         wanted = None if self.options.samples is None else check_count(self.options.samples)
         if self.scenario:
-            return wanted or (SLOW_SCENARIO_USERS if getattr(self.scenario, "is_slow", False) else SCENARIO_EPOCH)
+            return wanted or (SLOW_SCENARIO_USERS if self._is_slow else SCENARIO_EPOCH)
         available = self.validation_users.start if self.validation_source is self.source else len(self.source)
         return min(available, wanted or available)
 
     @property
     def samples_a_user(self) -> int:
         """Each antenna at each time is a sample."""
-        return self.source.steps * self.link.receivers
+        return self.source.samples_a_user
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -163,9 +165,8 @@ class Pairs:
 
     def validation_as_read(self, users: int) -> Examples:
         """`validation`, before any precoders are made."""
-        noise = Stream.of(self.options.seed, Purpose.VALIDATE, Purpose.NOISE)
         chosen = np.array(self.validation_users[:users])
-        return self._examples(self.validation_source, chosen, noise, "validation")
+        return self._examples(self.validation_source, chosen, self.validation_noise, "validation")
 
     def _for_task(self, examples: Examples) -> Examples:
         if self.task is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ancinet.csi.link import Link, Panel
 from ancinet.csi.precoders import unit_vectors
 from ancinet.csi.tasks import PrecoderTask
 from ancinet.networks.orientation import Orientation, in_phase_with
-from ancinet.sources.images import ImagePairs
+from ancinet.sources.images import Epochs, ImagePairs
 from ancinet.sources.pairs import Examples, Pairs
 from ancinet.training.data import TrainingData
 from ancinet.training.recipes import Recipe
@@ -78,14 +77,12 @@ class PrecoderData(TrainingData):
         self.count = len(self.layers)
         if self.count == 0:
             raise AncinetError("every training sample is all zeros")
-        self._epoch_order = lru_cache(2)(self._shuffle)
+        self._epochs = Epochs(self.count, self._shuffle)
 
     def pairs(self, start: int, stop: int) -> ImagePairs:
         """Positions `start` to `stop` of the supply. Epochs follow one another, each in a new order."""
-        epochs, places = np.divmod(np.arange(start, stop), self.count)
-        rows = [self._epoch_order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
         stream = replace(self.source.stream.child(Purpose.AUGMENT), block=DRAWN_TOGETHER)
-        return self._stretched(np.concatenate(rows), stream, start)
+        return self._stretched(self._epochs.rows(start, stop), stream, start)
 
     def picked(self, rows: np.ndarray, epoch: int) -> ImagePairs:
         stream = PickedStream.at(self.source.stream.child(Purpose.AUGMENT), epoch * self.count + rows)

@@ -15,7 +15,7 @@ def facts_of(file: StoredChannels) -> dict[str, str]:
     if selection.files:
         place = f"a folder of {selection.files} files, the first of them {place}"
     domain = "subband × port" if link.holds_precoders else "delay × angle"
-    samples = file.users * file.steps * link.receivers
+    samples = file.users * file.samples_a_user
     facts = {
         "holds": f"{'precoders' if link.holds_precoders else 'channels'}, in {place}",
         "variable": f"{selection.key}: {selection.variable.dtype} {list(selection.variable.shape)}",

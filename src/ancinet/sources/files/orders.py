@@ -9,6 +9,7 @@ import numpy as np
 
 from ancinet.core.errors import AncinetError, choose
 from ancinet.csi.link import Panel
+from ancinet.sources.base import consecutive_runs
 from ancinet.sources.files.layout import PANEL_AXES, split_names
 
 
@@ -65,5 +66,5 @@ def parse_nulls(nulls: Any, subcarriers: int) -> set[int]:
 
 def format_indices(indices: Sequence[int] | np.ndarray) -> str:
     """Sorted indices as `--null-subcarriers` takes them, with a range for three or more in a row."""
-    runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+    runs = consecutive_runs(np.asarray(indices))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
