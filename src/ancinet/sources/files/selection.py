@@ -8,34 +8,24 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ancinet.core.errors import AncinetError
 from ancinet.sources.files import pairs
-from ancinet.sources.files.containers import SUFFIXES, UNNAMED, Container, in_memory, open_container
-from ancinet.sources.files.variables import Address, Box, Slot, Variable, joined, name_of, stacked
+from ancinet.sources.files.containers import SUFFIXES, Container
+from ancinet.sources.files.formats import in_memory, open_container
+from ancinet.sources.files.keys import Part, filled_cells, find_part, has_key, key_for
+from ancinet.sources.files.variables import Box, Slot, Variable, joined, stacked
 
 CSINET_KEY = "HT"
 MAX_AXES = 16
-INDEX = re.compile(r"[{(]([^{}()]*)[})]|\[([^\[\]]*)\]")  # MATLAB's, or Python's
 
 QUADRIGA = (
     "it holds MATLAB objects, or path coefficients and delays, as QuaDRiGa saves them. "
     "Those are not channels yet: save the frequency response, H = c.fr(bandwidth, subcarriers)"
 )
-
-
-class Part(NamedTuple):
-    """Where the data lies, or one of its two parts."""
-
-    addresses: list[Address]  # several, if it lies in cells
-    role: str | None = None  # one of `pairs.ROLE_WORDS`
-
-    @property
-    def name(self) -> str:
-        return name_of(self.addresses[0])
 
 
 @dataclass(frozen=True)
@@ -77,7 +67,7 @@ def select(data: Any, key: str | None, is_key_optional: bool = False) -> Selecti
     if path.is_dir():
         return _select_in_folder(path, key, is_key_optional)
     container = open_container(path)
-    if container.kind == "npy" or (is_key_optional and not _has_key(container, key)):
+    if container.kind == "npy" or (is_key_optional and not has_key(container, key)):
         key = None
     return _select_in(str(path), container, key)
 
@@ -86,9 +76,9 @@ def _select_in(label: str, container: Container, key: str | None) -> Selection:
     with about(label):
         if key is None or key in container.arrays:
             name = _only_plausible(container) if key is None else key
-            parts = [Part(_filled(container, list(container.arrays[name])))]
+            parts = [Part(filled_cells(container, list(container.arrays[name])))]
         else:
-            parts = [_find(container, term) for term in key.split(",")]
+            parts = [find_part(container, term) for term in key.split(",")]
         _refuse_path_coefficients(container, parts[0].name)
         variables = [_gather(container, part) for part in parts]
         if any(0 in each.shape or len(each.shape) > MAX_AXES for each in variables):
@@ -110,73 +100,6 @@ def _roles(parts: list[Part], variables: list[Variable]) -> list[str]:
     return roles
 
 
-def _split_role(term: str) -> tuple[str | None, str]:
-    role, colon, path = term.strip().partition(":")
-    if colon and role in pairs.ROLE_WORDS:
-        return role, path
-    return None, term.strip()
-
-
-def _dotted(path: str) -> str:
-    return INDEX.sub("", path).strip("/").replace("/", ".")
-
-
-def _name_in(container: Container, path: str) -> str | None:
-    """The container's own name for `path`, which may have indices, and slashes for dots."""
-    wanted = _dotted(path) or UNNAMED
-    if container.kind == "octave":
-        wanted = wanted.replace(".value", "")
-    return next((name for name in container.arrays if _dotted(name) == wanted), None)
-
-
-def _has_key(container: Container, key: str | None) -> bool:
-    if key is None or key in container.arrays:
-        return True
-    return all(_name_in(container, _split_role(term)[1]) for term in key.split(","))
-
-
-def _find(container: Container, term: str) -> Part:
-    """The arrays along a path such as dataset{1}.user.channel. A cell array with no index gives all its cells."""
-    role, path = _split_role(term)
-    name = _name_in(container, path)
-    if name is None:
-        raise AncinetError(f"it has no numeric array '{path}': it holds {', '.join(container.arrays) or 'none'}")
-    addresses = list(container.arrays[name])
-    previous_owners: list[str] = []
-    for index in INDEX.finditer(path):
-        owner = _dotted(path[: index.start()]) or UNNAMED
-        depth = previous_owners.count(owner)  # cells within cells
-        previous_owners.append(owner)
-        addresses = [address for address in addresses if _is_picked(address, owner, depth, index)]
-    if not addresses:
-        raise AncinetError(f"--key {path} picks no cell: {{}} and () count from 1, and [] from 0")
-    return Part(_filled(container, addresses), role)
-
-
-def _is_picked(address: Address, owner: str, depth: int, index: re.Match[str]) -> bool:
-    is_matlab = index[1] is not None
-    bounds = re.fullmatch(r"(\d*)(:(\d*|end))?", (index[1] if is_matlab else index[2]).strip())
-    if bounds is None:
-        raise AncinetError(f"an index in --key is a number, a range such as 1:100, or a colon, got {index[0]}")
-    origin = 1 if is_matlab else 0
-    start = int(bounds[1]) - origin if bounds[1] else 0
-    slots = [step for at, step in enumerate(address) if isinstance(step, Slot) and name_of(address[:at]) == owner]
-    if depth >= len(slots):
-        # One struct is a struct array of one, but a numeric array has no cells to pick.
-        return start == 0 and owner != name_of(address)
-    position = slots[depth].position
-    if bounds[1] and not bounds[2]:
-        return position == start
-    has_end = bounds[3] is not None and bounds[3].isdigit()
-    return start <= position and (not has_end or position < int(bounds[3]))
-
-
-def _filled(container: Container, addresses: list[Address]) -> list[Address]:
-    """Leave out empty cells, as at the end of a trace that was allocated too long."""
-    arrays = container.arrays[name_of(addresses[0])]
-    return [address for address in addresses if 0 not in arrays[address].shape] or addresses[:1]
-
-
 def _gather(container: Container, part: Part) -> Variable:
     arrays = container.arrays[part.name]
     items = [arrays[address] for address in part.addresses]
@@ -186,23 +109,9 @@ def _gather(container: Container, part: Part) -> Variable:
         if item.shape != items[0].shape:
             raise AncinetError(
                 f"'{part.name}' holds arrays of shape {list(items[0].shape)} and {list(item.shape)}: "
-                f"pick cells of one shape, as in --key '{_key_for(part.addresses[:position])}'"
+                f"pick cells of one shape, as in --key '{key_for(part.addresses[:position])}'"
             )
     return stacked(items)
-
-
-def _key_for(addresses: list[Address]) -> str:
-    """A key that picks the first of `addresses`, and those that follow it in the same cell array."""
-    first = addresses[0]
-    last_slot = max(at for at, step in enumerate(first) if isinstance(step, Slot))
-    last = [address for address in addresses if address[:last_slot] == first[:last_slot]][-1]
-    key = ""
-    for step, end in zip(first, last, strict=True):
-        if isinstance(step, Slot) and isinstance(end, Slot):
-            key += f"{{{step.position + 1}:{end.position + 1}}}"
-        else:
-            key += f".{step}"
-    return key.lstrip(".")
 
 
 def shapes_in(container: Container) -> dict[str, list[int]]:

@@ -14,7 +14,7 @@ import numpy as np
 from ancinet.core.errors import AncinetError
 from ancinet.sources.files import pairs
 from ancinet.sources.files.containers import MATLAB_KINDS, SUFFIXES, UNNAMED
-from ancinet.sources.files.selection import Part
+from ancinet.sources.files.keys import Part
 from ancinet.sources.files.variables import Address, Box, Slot, name_of
 
 MAT_V5_BYTES = 2**30  # above this, v7.3, which streams

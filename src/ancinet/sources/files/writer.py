@@ -19,9 +19,10 @@ from ancinet.csi.transforms import widen
 from ancinet.sources.cut import CutSource
 from ancinet.sources.files import csinet
 from ancinet.sources.files.containers import SUFFIXES, UNNAMED
+from ancinet.sources.files.keys import Part
 from ancinet.sources.files.layout import RECEIVER_AXES, Layout
 from ancinet.sources.files.reader import ChannelFile
-from ancinet.sources.files.selection import CSINET_KEY, Part
+from ancinet.sources.files.selection import CSINET_KEY
 from ancinet.sources.files.sinks import Pieces, Target, assemble, container_kind, write_array
 from ancinet.sources.files.variables import Address, Slot
 
