@@ -87,7 +87,8 @@ def inspect(
 
     facts, channels = inspection.describe(file, ReadOptions(**reading))
     if plot:
-        from ancinet.evaluation.figures import data_figure, save_figure
+        from ancinet.evaluation.channel_figures import data_figure
+        from ancinet.evaluation.figures import save_figure
 
         if channels is None:
             raise AncinetError(f"--plot draws channels, and {file} holds none")

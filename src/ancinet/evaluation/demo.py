@@ -11,7 +11,7 @@ from ancinet.codecs.model_file import load
 from ancinet.csi.data import as_csi
 from ancinet.csi.metrics import nmse_db, squared_errors
 from ancinet.csi.noise import add_noise
-from ancinet.evaluation.figures import channel_figure
+from ancinet.evaluation.channel_figures import channel_figure
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table
 from ancinet.sources.scenarios import generate

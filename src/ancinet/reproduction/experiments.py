@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.noise import NOISE_KINDS
 from ancinet.evaluation import figures
+from ancinet.evaluation.channel_figures import channel_figure
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
 from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
@@ -56,7 +57,7 @@ def _channel(study: Study, entries: list[Entry]) -> Result:
     source = open_source(settings.test or settings.train, settings.reading, Stream.of(settings.seed, Purpose.TEST), 3)
     channels = source.read(0, min(len(source), 3)).plain[:3]
     titled = {f"test channel {index}": channel for index, channel in enumerate(channels)}
-    return Result(figures.channel_figure(titled))
+    return Result(channel_figure(titled))
 
 
 def _parameters(study: Study, entries: list[Entry]) -> Result:
