@@ -1,6 +1,6 @@
 """Noisy and clean reports to learn from, and others, of users that training never sees, to validate on."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from ancinet.core.arrays import Shape, describe_shape
 from ancinet.core.errors import AncinetError, choose
-from ancinet.core.options import refuse_together
+from ancinet.core.options import flag, refuse_together
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.csi.cnr import Cnrs
@@ -130,6 +130,12 @@ class Pairs:
             return wanted or (SLOW_SCENARIO_USERS if self._is_slow else SCENARIO_EPOCH)
         available = self.validation_users.start if self.validation_source is self.source else len(self.source)
         return min(available, wanted or available)
+
+    def refuse_noise_on_precoders(self, options: Collection[str]) -> None:
+        """`options` are the names of those that the user gave."""
+        for name in "cnr", "noise":
+            if name in options and self.link.holds_precoders:
+                raise AncinetError(f"{flag(name)} is for channels, and {self.source.name} holds precoders")
 
     @property
     def samples_a_user(self) -> int:

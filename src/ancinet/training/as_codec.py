@@ -21,8 +21,9 @@ from ancinet.csi.metrics import nmse_db, sgcs
 from ancinet.networks.autoencoder import Autoencoder
 from ancinet.training.batches import Batch, as_tensor
 from ancinet.training.codewords import fit_quantiser
-from ancinet.training.dataset import GROUPS, PlaneDataset, PrecoderSupply, Supply, open_supply
-from ancinet.training.train import finish
+from ancinet.training.dataset import PlaneDataset
+from ancinet.training.finishing import finish
+from ancinet.training.supply import GROUPS, PrecoderSupply, Supply, open_supply
 
 QUANTISER_SAMPLES = 16384
 TRIAL_SAMPLES = 8

@@ -14,26 +14,21 @@ from ancinet.backends.cuda.graph import working_on
 from ancinet.backends.devices import choose_device, device_memory
 from ancinet.bitstream.precoder_quantisers import (
     ENTROPY,
-    LEVEL_BITS,
     LEVELS,
-    QUANTISERS,
     TWO_BIT,
     ScalarQuantiser,
     UnscaledQuantiser,
     from_levels,
 )
-from ancinet.bitstream.reports import MAX_BITS
-from ancinet.codecs.neural_precoder import LEAST_CODEWORD_BITS, NeuralPrecoderCodec
+from ancinet.codecs.neural_precoder import NeuralPrecoderCodec
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.registry import CUSTOM
 from ancinet.codecs.site import Site
-from ancinet.core.errors import AncinetError, choose, whole_number
+from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, given
-from ancinet.csi.link import Link
 from ancinet.csi.metrics import sgcs_of_error_db
 from ancinet.csi.precoders import precoding_panel
 from ancinet.networks.autoencoder import Autoencoder
-from ancinet.networks.orientation import Orientation
 from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
 from ancinet.training.assembly import named_models
 from ancinet.training.batches import as_tensor
@@ -41,6 +36,7 @@ from ancinet.training.checkpoint import RunState
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
 from ancinet.training.neural import DEFAULT_MINUTES, NeuralTraining
+from ancinet.training.precoder_codeword import choose_codeword
 from ancinet.training.precoder_data import PrecoderData
 from ancinet.training.rates import recipe_of
 from ancinet.training.run import Run
@@ -66,64 +62,21 @@ def train_precoder_network(pairs: Pairs, options: NeuralOptions, run: Run | None
         link = model.accept(link, pairs.source.name)
     link = replace(link, panel=precoding_panel(link.panel))
 
-    quantiser = _quantiser_name(options, models)
-    bits = _codeword_bits(options.bits, link)
-    size = _codeword_size(options, link, quantiser, bits, model)
+    codeword = choose_codeword(options, link, models)
     data = PrecoderData(pairs, link, _users(pairs, options), recipe_of(options, name))
     # A denoiser's output need not look like a precoder, so it learns as a part of the encoder.
-    options = replace(options, end_to_end=True, bits=bits if quantiser == ENTROPY else None)
-    kind = TwoBitTraining if quantiser == TWO_BIT else PrecoderTraining
+    options = replace(options, end_to_end=True, bits=codeword.bits if codeword.quantiser == ENTROPY else None)
+    kind = TwoBitTraining if codeword.quantiser == TWO_BIT else PrecoderTraining
     run = run or Run()
     if run.on_progress:
         run = replace(run, on_progress=partial(_report_sgcs, run.on_progress))
     with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
-        codec = kind(options, name, size, data, models, device).run(run)
+        codec = kind(options, name, codeword.size, data, models, device).run(run)
     assert isinstance(codec, NeuralPrecoderCodec)
     codec.set_link(link.panel, link.receivers)
     codec.site = Site(link)
     codec.record["validation_sgcs"] = sgcs_of_error_db(codec.record.pop("validation_nmse_db"))
     return codec.to(options.device)
-
-
-def _quantiser_name(options: NeuralOptions, models: dict[str, NeuralPrecoderCodec]) -> str:
-    """The one that was asked for, or a given model's, or 3GPP's where the budget alone sets the codeword."""
-    if options.quantiser is not None:
-        choose(QUANTISERS, options.quantiser, "quantiser")
-    if "decoder" in models:
-        own = models["decoder"].quantiser_name
-        if options.quantiser not in (None, own):
-            raise AncinetError(f"the --decoder model has the {own} quantiser, which cannot change")
-        return own
-    if options.quantiser:
-        return options.quantiser
-    if models:
-        return next(iter(models.values())).quantiser_name
-    return TWO_BIT if options.bits is not None and options.ratio is None else ENTROPY
-
-
-def _codeword_bits(report_bits: int | None, link: Link) -> int | None:
-    """What a layer has left for its codeword."""
-    if report_bits is None:
-        return None
-    orientation_bits = Orientation(*link.panel.sizes).bits
-    least = link.receivers * (orientation_bits + LEAST_CODEWORD_BITS)
-    whole_number(report_bits, f"--bits at rank {link.receivers}", least, MAX_BITS)
-    return report_bits // link.receivers - orientation_bits
-
-
-def _codeword_size(options: NeuralOptions, link: Link, quantiser: str, bits: int | None, model: Any) -> int:
-    sized_by_bits = bits is not None and quantiser == TWO_BIT
-    if sized_by_bits and options.ratio is not None:
-        raise AncinetError("the 2-bit quantiser's codeword follows from --bits: leave out --ratio")
-    if options.ratio is None and model and not sized_by_bits:
-        return model.codeword_size
-    if options.ratio is not None or bits is None:
-        return options.codeword_size(link.shape)
-    size = bits // LEVEL_BITS
-    reals = 2 * link.shape[0] * link.shape[1]
-    if size > reals:
-        raise AncinetError(f"--bits {options.bits} is over {LEVEL_BITS} bits for each of a layer's {reals} numbers")
-    return size
 
 
 def _users(pairs: Pairs, options: NeuralOptions) -> int:

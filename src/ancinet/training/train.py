@@ -5,11 +5,8 @@ import os
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.model_file import load
@@ -20,17 +17,15 @@ from ancinet.core.archive import digest
 from ancinet.core.atomic import PathLike, check_output
 from ancinet.core.errors import AncinetError
 from ancinet.core.options import flag, gather, given, is_default, keywords, takes
-from ancinet.csi.data import Csi
 from ancinet.csi.tasks import PrecoderTask
 from ancinet.sources import fingerprints, scenarios
 from ancinet.sources.options import PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
 from ancinet.sources.pairs import Pairs
+from ancinet.training.finishing import finish
 from ancinet.training.recipes import Recipe, recipe_for
 from ancinet.training.run import Run, described
 
 GROUPS = NeuralOptions, GroupOptions, PairOptions, PrecoderOptions, ReadOptions, ScenarioOptions
-MEASURED_SAMPLES = 64
-MEASURED_BITS = 64, 256, 1024  # an antenna
 
 log = logging.getLogger("ancinet")
 
@@ -59,27 +54,13 @@ def train(
     kind = codec_class(name, _asks_for_precoders(options, models))
     _check_options(name, kind, options)
     own_options = gather(kind.Options, options | models | {"codec": name})
-    pair_options = gather(PairOptions, options)
-    reading, settings = scenarios.split_options(data, options)
-    wanted = given(gather(PrecoderOptions, options)) if kind.task == "precoder" else {}
     if issubclass(kind.Options, NeuralOptions):
-        recipe = recipe_for(own_options.recipe)
-        shape = next((model.shape for model in models.values()), None)
-        pair_options = _by_recipe(pair_options, recipe, data)
-        pairs_of = partial(
-            Pairs, data, pair_options, reading, settings=settings, most_held_out=recipe.validation_samples
-        )
-        if kind.task == "precoder":
-            pairs = pairs_of(precoders=True, task=_network_task(wanted, models))
-            check_noise_options(options, pairs)
-        else:
-            pairs = pairs_of(shape=shape)
+        pairs = _network_pairs(data, kind, options, models, recipe_for(own_options.recipe))
         if checkpoint:
             run = replace(run, contents=_contents(pairs, models))
         codec = kind.fit(pairs, own_options, run)
     else:
-        task = PrecoderTask(**wanted) if wanted else None
-        pairs = Pairs(data, pair_options, reading, precoders=kind.task == "precoder", task=task, settings=settings)
+        pairs = _plain_pairs(data, kind, options)
         codec = kind.fit(pairs, own_options)
     codec.record["command"] = run.command
     finish(codec, pairs)
@@ -87,12 +68,6 @@ def train(
         codec.save(output, force)
         checkpoint.unlink(missing_ok=True)
     return codec
-
-
-def finish(codec: Codec, pairs: Pairs) -> None:
-    """Note in a fitted codec how well it does on `pairs`, and what they were."""
-    _measure(codec, pairs)
-    codec.record |= _provenance(pairs)
 
 
 def _without_defaults(options: dict[str, Any]) -> dict[str, Any]:
@@ -131,16 +106,27 @@ def _asks_for_precoders(options: dict[str, Any], models: dict[str, Codec]) -> bo
     return is_named or any(model.task == "precoder" for model in models.values())
 
 
-def _network_task(wanted: dict[str, int], models: dict[str, Codec]) -> PrecoderTask:
-    """What is not `wanted` otherwise is as for a model that training starts from."""
+def _plain_pairs(data: Any, kind: Any, options: dict[str, Any]) -> Pairs:
+    """For a codec that is fitted in one go."""
+    reading, settings = scenarios.split_options(data, options)
+    precoders = kind.task == "precoder"
+    wanted = given(gather(PrecoderOptions, options))
+    task = PrecoderTask(**wanted) if precoders and wanted else None
+    return Pairs(data, gather(PairOptions, options), reading, precoders=precoders, task=task, settings=settings)
+
+
+def _network_pairs(data: Any, kind: Any, options: dict[str, Any], models: dict[str, Codec], recipe: Recipe) -> Pairs:
+    """With the recipe's defaults, and the sizes of any of the `models` that training starts from."""
+    reading, settings = scenarios.split_options(data, options)
+    pair_options = _by_recipe(gather(PairOptions, options), recipe, data)
+    pairs_of = partial(Pairs, data, pair_options, reading, settings=settings, most_held_out=recipe.validation_samples)
+    if kind.task != "precoder":
+        return pairs_of(shape=next((model.shape for model in models.values()), None))
     model = next((model for model in models.values() if model.task == "precoder"), None)
     inherited = PrecoderTask(model.usual_subbands(), model.rank) if model else PrecoderTask()
-    return replace(inherited, **wanted)
-
-
-def check_noise_options(options: dict[str, Any], pairs: Pairs) -> None:
-    for option in options.keys() & {"cnr", "noise"} if pairs.link.holds_precoders else ():
-        raise AncinetError(f"{flag(option)} is for channels, and {pairs.source.name} holds precoders")
+    pairs = pairs_of(precoders=True, task=replace(inherited, **given(gather(PrecoderOptions, options))))
+    pairs.refuse_noise_on_precoders(options)
+    return pairs
 
 
 def _check_options(name: str, kind: Any, options: dict[str, Any]) -> None:
@@ -177,39 +163,6 @@ def _contents(pairs: Pairs, models: dict[str, Codec]) -> dict[str, str]:
     if pairs.measured is not None:
         contents["noisy"] = fingerprints.content_digest(pairs.measured)
     return contents
-
-
-def _of_unit_energy(csi: Csi) -> Csi:
-    """Each user at a magnitude that a payload can carry, whatever the data's units. None may be blocked."""
-    norms = np.sqrt(csi.energies().mean(axis=1)).reshape(-1, 1, 1, 1, 1)
-    return csi.holding((csi.stored / norms).astype(np.complex64))
-
-
-def _measure(codec: Codec, pairs: Pairs) -> None:
-    """Note how well the codec does on held-out users, so that a handset can tell when other data does not suit it."""
-    users = min(-(-MEASURED_SAMPLES // pairs.samples_a_user), pairs.source.chunk_users)
-    examples = pairs.validation(users)
-    inputs = codec.take(_of_unit_energy(examples.best))
-    receivers = inputs.link.receivers
-    budgets = [bits for bits in MEASURED_BITS if bits * receivers >= codec.least_bits(inputs.link)]
-    errors_db = []
-    for bits in budgets if codec.default_bits else [*budgets, None]:
-        found = codec.suitability(inputs, bits and bits * receivers)
-        assert found is not None  # validation data holds no blocked users
-        errors_db.append((bits, round(found.mean_error_db if examples.clean is None else found.distance_db, 2)))
-    codec.site = replace(codec.site, errors_db=tuple(errors_db))
-    if examples.clean is None and found:
-        # Without clean channels there is no NMSE to give.
-        codec.record.pop("validation_nmse_db", None)
-        codec.record["validation_distance_db"] = round(found.distance_db, 2)
-
-
-def _provenance(pairs: Pairs) -> dict[str, Any]:
-    record: dict[str, Any] = {"ancinet_version": version("ancinet")}
-    if pairs.scenario:
-        return record | {"scenario": scenarios.described(pairs.scenario)}
-    seen = pairs.training_as_read(min(fingerprints.KEPT, pairs.source.chunk_users)).best
-    return record | {"scenario": None, "fingerprints": fingerprints.fingerprints(seen).tolist()}
 
 
 def _checkpoint_path(output: PathLike | None, force: bool, resume: bool) -> Path | None:
