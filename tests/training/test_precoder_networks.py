@@ -171,6 +171,7 @@ def test_the_commands_take_a_network_of_the_users_own(run):
         ({"bits": 2000}, "over 2 bits"),
         ({"bits": 40, "ratio": "1/8", "quantiser": "2-bit"}, "leave out --ratio"),
         ({"quantiser": "3-bit"}, "quantiser"),
+        ({"batch": -1}, "--batch must"),
         ({"cnr": 10}, "holds precoders"),
         ({"denoiser_only": True}, "does not apply to precoders"),
         ({"teacher": "ancinet-lite-indoor-16"}, "codes channels"),

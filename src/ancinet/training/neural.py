@@ -32,7 +32,7 @@ from ancinet.training.loop import Budget, Trainer
 from ancinet.training.losses import chosen_loss
 from ancinet.training.outcome import learned_nothing, outcome
 from ancinet.training.rates import lacks_rate, recipe_of
-from ancinet.training.recipes import MIN_BATCH, Recipe
+from ancinet.training.recipes import Recipe
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -46,8 +46,6 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     """What `NeuralCodec.fit` does."""
     name = options.codec or (CUSTOM if options.network else "ancinet")
     device = choose_device(options.device)
-    if options.batch is not None:
-        whole_number(options.batch, "--batch", MIN_BATCH)
     models = named_models(options, pairs)
     if options.loss == "sgcs":
         raise AncinetError("--loss sgcs scores precoders: add --rank")
@@ -60,10 +58,9 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
     data = TrainingData(images, recipe_of(options, name))
-    with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
-        codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
+    codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
-    return codec.to(options.device)
+    return codec
 
 
 class NeuralTraining:
@@ -102,6 +99,13 @@ class NeuralTraining:
         return recipe.on_gpu(None if self.minutes else self.epoch_samples)
 
     def run(self, run: Run) -> NeuralCodec:
+        """The trained codec, on the device that the options name."""
+        on_gpu = working_on(self.device, self.pair_options.seed) if self.device.type == "cuda" else nullcontext()
+        with device_memory(), on_gpu:
+            codec = self._run_stages(run)
+        return codec.to(self.options.device)
+
+    def _run_stages(self, run: Run) -> NeuralCodec:
         device = self.device
         recipe = self.data.recipe
         state, tensors = load_checkpoint(run)

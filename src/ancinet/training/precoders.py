@@ -1,7 +1,6 @@
 """Train a network on precoders: the training of channels, with other samples, SGCS and another quantiser."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.backends.cuda.graph import working_on
-from ancinet.backends.devices import choose_device, device_memory
+from ancinet.backends.devices import choose_device
 from ancinet.bitstream.precoder_quantisers import (
     ENTROPY,
     LEVELS,
@@ -70,13 +68,12 @@ def train_precoder_network(pairs: Pairs, options: NeuralOptions, run: Run | None
     run = run or Run()
     if run.on_progress:
         run = replace(run, on_progress=partial(_report_sgcs, run.on_progress))
-    with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
-        codec = kind(options, name, codeword.size, data, models, device).run(run)
+    codec = kind(options, name, codeword.size, data, models, device).run(run)
     assert isinstance(codec, NeuralPrecoderCodec)
     codec.set_link(link.panel, link.receivers)
     codec.site = Site(link)
     codec.record["validation_sgcs"] = sgcs_of_error_db(codec.record.pop("validation_nmse_db"))
-    return codec.to(options.device)
+    return codec
 
 
 def _users(pairs: Pairs, options: NeuralOptions) -> int:

@@ -6,13 +6,16 @@ from functools import partial
 from ancinet.codecs.building import network_class
 from ancinet.codecs.options import NeuralOptions
 from ancinet.codecs.outside import imported
+from ancinet.core.errors import whole_number
 from ancinet.networks.autoencoder import Tuning
 from ancinet.training import starting
-from ancinet.training.recipes import FAST, Recipe, recipe_for
+from ancinet.training.recipes import FAST, MIN_BATCH, Recipe, recipe_for
 
 
 def recipe_of(options: NeuralOptions, name: str) -> Recipe:
     """That of the network `name`, with the user's rate and optimiser."""
+    if options.batch is not None:
+        whole_number(options.batch, "--batch", MIN_BATCH)
     recipe = recipe_for(options.recipe, _tuning(options, name), options.learning_rate)
     if options.optimiser is None:
         return recipe
