@@ -230,3 +230,17 @@ def test_a_users_noise_does_not_depend_on_the_chunks(monkeypatch):
     whole = noisy()
     monkeypatch.setattr(MemorySource, "chunk_users", 7)
     assert np.array_equal(noisy(), whole)
+
+
+class Trained(Mine):
+    """It gives back each precoder with the other sign, which is as good."""
+
+    def __init__(self, shape, size):
+        super().__init__(shape, size)
+        for layer, sign in (self.encoder[1], 1), (self.decoder[0], -1):
+            layer.load_state_dict({"weight": sign * torch.eye(size), "bias": torch.zeros(size)})
+
+
+def test_weights_that_a_class_has_loaded_are_judged_by_sgcs_and_kept():
+    codec = ancinet.train(precoders(40, 1), network=Trained, rank=1, ratio=1, epochs=1, learning_rate=1e-6)
+    assert codec.record["start"] == "continued"

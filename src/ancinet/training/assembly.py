@@ -1,6 +1,7 @@
 """Put together the network that a run trains, from a class and from the models that lend it parts."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,12 +17,8 @@ from ancinet.networks import starts
 from ancinet.networks.layers import Decoder, Encoder
 from ancinet.networks.wrapped import PARTS
 from ancinet.sources.pairs import Pairs
-from ancinet.training import starting
-from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.codewords import first_outputs
 from ancinet.training.data import TrainingData
-
-FIRST_LOOK = 16  # samples
 
 
 def named_models(options: NeuralOptions, pairs: Pairs, task: str = "channel") -> dict[str, NeuralCodec]:
@@ -43,7 +40,13 @@ class Assembly:
     """`network`, the names of its `untrained` parts, and what it takes to build it again."""
 
     def __init__(
-        self, options: NeuralOptions, name: str, size: int, data: TrainingData, models: dict[str, NeuralCodec]
+        self,
+        options: NeuralOptions,
+        name: str,
+        size: int,
+        data: TrainingData,
+        models: dict[str, NeuralCodec],
+        already_works: Callable[[Any], bool],
     ) -> None:
         self.name = name
         self.size = size
@@ -55,7 +58,7 @@ class Assembly:
         self.network: Any = build_network(name, data.shape, size, options.network, self.settings)
         check_samples_apart(self.network, data.shape)
         self.untrained = {part for part in PARTS if getattr(self.network, part) is not None}
-        if name == CUSTOM and self._already_works():
+        if name == CUSTOM and already_works(self.network):
             self.untrained = set()
         if options.denoiser_only and self.network.denoiser is None:
             raise AncinetError(f"--denoiser-only needs a codec with a denoiser, and {name} has none")
@@ -72,10 +75,6 @@ class Assembly:
             self._borrow_decoder("decoder")
         if "denoiser" in self.models:
             self._borrow_denoiser(self.models["denoiser"])
-
-    def _already_works(self) -> bool:
-        batch = prepare(self.data.pairs(0, FIRST_LOOK))
-        return starting.already_works(self.network, as_tensor(batch.inputs), as_tensor(batch.targets))
 
     def _check_size(self, role: str) -> None:
         size = self.models[role].codeword_size

@@ -20,6 +20,7 @@ from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import flag
+from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.layers import Encoder
 from ancinet.sources.pairs import Pairs
 from ancinet.training import ranks, rate_search, starting
@@ -40,6 +41,7 @@ DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
 DENOISER_ORDER = 0.2
 CODEC_ORDER = 0.75
+FIRST_LOOK = 16  # samples
 
 
 def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
@@ -154,9 +156,14 @@ class NeuralTraining:
         return min(max(self.effort // fraction, least), most)
 
     def _assemble(self) -> Any:
-        self.assembly = Assembly(self.options, self.name, self.size, self.data, self.models)
+        self.assembly = Assembly(self.options, self.name, self.size, self.data, self.models, self._already_works)
         self.assembly.borrow(self._affordable(20, 256, 4096), self.device)
         return self.assembly.network
+
+    def _already_works(self, network: Autoencoder) -> bool:
+        """Whether its class has loaded trained weights, which a start would spoil."""
+        batch = prepare(self.data.pairs(0, FIRST_LOOK))
+        return starting.already_works(network, as_tensor(batch.inputs), as_tensor(batch.targets))
 
     def _stage_names(self) -> list[str]:
         options = self.options

@@ -33,7 +33,7 @@ from ancinet.training.batches import as_tensor
 from ancinet.training.checkpoint import RunState
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
-from ancinet.training.neural import DEFAULT_MINUTES, NeuralTraining
+from ancinet.training.neural import DEFAULT_MINUTES, FIRST_LOOK, NeuralTraining
 from ancinet.training.precoder_codeword import choose_codeword
 from ancinet.training.precoder_data import PrecoderData
 from ancinet.training.rates import recipe_of
@@ -108,7 +108,7 @@ class PrecoderTraining(NeuralTraining):
     @torch.no_grad()
     def _already_works(self, network: Autoencoder) -> bool:
         """Whether its class has loaded trained weights: those give over half of what chance leaves."""
-        pairs = self.data.pairs(0, 16)
+        pairs = self.data.pairs(0, FIRST_LOOK)
         found = sample_sgcs(network.eval()(as_tensor(pairs.noisy)), as_tensor(pairs.best)).mean()
         chance = 1 / self.data.shape[1]
         return bool(found > (1 + chance) / 2)
