@@ -134,7 +134,7 @@ def compare(
     **options: Any,
 ) -> None:
     """Train methods on equal budgets over ratios and seeds, and write a paper's table. Run it again to resume."""
-    from ancinet.comparison.rehearsal import silenced
+    from ancinet.comparison.silence import silenced
     from ancinet.evaluation import fairness
 
     # The table's notes say what is unfair.

@@ -134,10 +134,15 @@ def _identity(source: Source) -> str:
 def _check_unseen(test: Source, others: dict[str, Source | None]) -> None:
     """Refuse test users that are in another file too."""
     files = {option: other for option, other in others.items() if other is not None and other.scenario is None}
-    unseen = set(_user_digests(test)) if files and test.scenario is None else set()
-    for option, other in files.items() if unseen else ():
-        if shared := len(unseen.intersection(_user_digests(other))):
-            raise AncinetError(f"{shared} of the users of --test are in {option} too: a test needs users of its own")
+    if test.scenario or not files:
+        return
+    unseen = set(_user_digests(test))
+    for option, file in files.items():
+        shared = unseen.intersection(_user_digests(file))
+        if shared:
+            raise AncinetError(
+                f"{len(shared)} of the users of --test are in {option} too: a test needs users of its own"
+            )
 
 
 def _user_digests(source: Source) -> Iterator[bytes]:

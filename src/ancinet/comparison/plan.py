@@ -54,15 +54,18 @@ def plan(methods: list[Method], data: Split, options: CompareOptions, shared: Ne
         for name in for_networks.keys() - BUDGETS - {"device"}:
             raise AncinetError(f"{flag(name)} is for networks that are trained, and none is named")
     entrants = [Entrant(method, budgets, Size()) for method in methods if method.ready]
+    to_train = [method for method in methods if not method.ready]
     for seed in range(options.seeds):
-        for method in (method for method in methods if not method.ready):
+        for method in to_train:
             common = data.options | _of_pairs(method, options, data) | _of_network(method, for_networks)
             for size in _sizes(method, options):
                 own = method.options | {"ratio": size.ratio and str(size.ratio), "seed": seed}
+                scored_at = budgets
                 if size.bits:
                     own["bits"] = size.bits
+                    scored_at = (size.bits,)
                 job = Job(_name(method, size, seed), data.training, common | own, data.contents)
-                entrants.append(Entrant(method, (size.bits,) if size.bits else budgets, size, seed, job))
+                entrants.append(Entrant(method, scored_at, size, seed, job))
     _check_names(entrants)
     return entrants
 
@@ -145,7 +148,10 @@ def _check_names(entrants: list[Entrant]) -> None:
     first: dict[str, Entrant] = {}
     for entrant in entrants:
         other = first.setdefault(entrant.name, entrant)
-        if other is not entrant and not (other.job and entrant.job and other.job.origin == entrant.job.origin):
+        if other is entrant:
+            continue
+        are_alike = other.job and entrant.job and other.job.origin == entrant.job.origin
+        if not are_alike:
             raise AncinetError(
                 f"{other.method.label} and {entrant.method.label} differ, but would both be kept as {entrant.name}: "
                 "give their classes, functions or files names of their own"

@@ -15,11 +15,10 @@ from ancinet.comparison import rehearsal, scoring
 from ancinet.comparison.data import Split, split
 from ancinet.comparison.methods import Method, gather_methods
 from ancinet.comparison.options import CompareOptions, NetworkOptions
-from ancinet.comparison.plan import Entrant, Size, plan
+from ancinet.comparison.plan import Entrant, plan
 from ancinet.comparison.results import Comparison, write_results
-from ancinet.comparison.store import Job, ModelStore
+from ancinet.comparison.store import ModelStore
 from ancinet.core.atomic import PathLike, output_folder
-from ancinet.core.errors import AncinetError
 from ancinet.core.options import gather, takes
 from ancinet.evaluation import fairness
 from ancinet.evaluation.models import on_device
@@ -56,17 +55,16 @@ def compare(
     """
     options = gather(CompareOptions, keywords)
     shared = gather(NetworkOptions, keywords)
-    chosen = [
-        _on_device(each, shared.device) for each in gather_methods(methods, options, shared.network_settings, label)
-    ]
+    chosen = gather_methods(methods, options, shared.network_settings, label)
+    chosen = [_on_device(method, shared.device) for method in chosen]
     users = split(data, options, keywords, _wants_precoders(chosen, options))
     options = _for_data(options, users)
     entrants = plan(chosen, users, options, shared)
-    update = on_progress or _ignore
     with _folder(output) as root:
-        codecs = _models(entrants, ModelStore(root, OWNER), users, options, force, update)
-        scores = scoring.scores_of(entrants, codecs, users, options, update)
-        entrants.sort(key=lambda entrant: [method.label for method in chosen].index(entrant.method.label))
+        codecs = _models(entrants, ModelStore(root, OWNER), users, options, force, on_progress)
+        scores = scoring.scores_of(entrants, codecs, users, options, on_progress)
+        labels = [method.label for method in chosen]
+        entrants.sort(key=lambda entrant: labels.index(entrant.method.label))
         runs = scoring.runs_of(entrants, codecs, scores)
         comparison = Comparison(runs, scoring.notes_on(runs, users, options), options.title)
         if output is not None:
@@ -114,7 +112,7 @@ def _models(
     users: Split,
     options: CompareOptions,
     force: bool,
-    on_progress: Callable[[float, str], None],
+    on_progress: Callable[[float, str], None] | None,
 ) -> dict[str, Codec]:
     """Every entrant's model, by its name. Nothing is written or deleted until all of them have been rehearsed."""
     jobs = list({entrant.name: entrant.job for entrant in entrants if entrant.job}.values())
@@ -122,43 +120,9 @@ def _models(
     missing = {job.name for job in waiting}
     codecs = {entrant.name: entrant.method.ready for entrant in entrants if entrant.method.ready}
     codecs |= {job.name: store.load(job) for job in jobs if job.name not in missing}
-    like = _rehearse(entrants, codecs, users, options)
+    like = rehearsal.rehearse(entrants, codecs, users, options)
     store.claim(jobs)
     if waiting:
-        log.warning(_forecast(waiting, len(jobs), like))
+        log.warning(rehearsal.forecast(waiting, len(jobs), like))
     store.train_all(waiting, on_progress, lambda job: rehearsal.training_options(job, like[job.name]))
     return codecs | {job.name: store.load(job) for job in waiting}
-
-
-def _rehearse(
-    entrants: list[Entrant], finished: dict[str, Codec], users: Split, options: CompareOptions
-) -> dict[str, Codec]:
-    """For each entrant, by name, a model of its method and size that has been scored on a few test users."""
-    kinds: dict[tuple[str, Size], list[Entrant]] = {}
-    for entrant in entrants:
-        kinds.setdefault((entrant.method.label, entrant.size), []).append(entrant)
-    like: dict[str, Codec] = {}
-    with rehearsal.silenced(log):
-        for seeds in kinds.values():
-            codec = next((finished[each.name] for each in seeds if each.name in finished), None) or _stand_in(seeds[0])
-            like |= {each.name: codec for each in seeds}
-        first_seeds = [seeds[0] for seeds in kinds.values()]
-        scoring.scores_of(first_seeds, like, users.briefly(), options, _ignore)
-    return like
-
-
-def _stand_in(entrant: Entrant) -> Codec:
-    assert entrant.job is not None  # a ready model stands for itself
-    try:
-        return rehearsal.stand_in(entrant.job)
-    except AncinetError as error:
-        raise AncinetError(f"{entrant.method.label}: {error}") from error
-
-
-def _ignore(done: float, text: str) -> None:
-    """Where nobody follows the progress."""
-
-
-def _forecast(waiting: list[Job], total: int, like: dict[str, Codec]) -> str:
-    seconds = sum(rehearsal.seconds_needed(job, like[job.name]) for job in waiting)
-    return f"{len(waiting)} of {total} models to train, in {rehearsal.duration_text(seconds)}; scoring follows"

@@ -7,8 +7,8 @@ from ancinet.codecs.base import Codec
 from ancinet.comparison.data import Split
 from ancinet.comparison.options import CompareOptions
 from ancinet.comparison.plan import Entrant
-from ancinet.comparison.rehearsal import silenced
 from ancinet.comparison.runs import Cell, Run, cells_of
+from ancinet.comparison.silence import silenced
 from ancinet.evaluation import fairness
 from ancinet.evaluation.labels import families, ratio_text
 from ancinet.evaluation.scores import Score
@@ -22,7 +22,7 @@ def scores_of(
     codecs: Mapping[str, Codec],
     data: Split,
     options: CompareOptions,
-    on_progress: Callable[[float, str], None],
+    on_progress: Callable[[float, str], None] | None = None,
 ) -> list[Score]:
     """What `evaluate` gives for the entrants' `codecs`, by name. Its note is silenced: it knows nothing of seeds."""
     task = {name: getattr(options, name) for name in ("cnr", "noise", "samples", "seed", "rank", "subbands")}
@@ -35,7 +35,8 @@ def scores_of(
     for index, (budgets, models) in enumerate(by_budgets.items()):
 
         def report(done: float, index: int = index) -> None:
-            on_progress((index + done) / len(by_budgets), "scoring")
+            if on_progress:
+                on_progress((index + done) / len(by_budgets), "scoring")
 
         with silenced(fairness.log):
             scores += evaluate(models, data.test, bits=budgets, on_progress=report, **task)

@@ -133,8 +133,7 @@ class ModelStore:
 
             def report(progress: Any, index: int = index, job: Job = job) -> None:
                 if on_progress:
-                    score = f"validation {progress.validation_nmse_db:.2f} dB"
-                    on_progress(index / len(jobs), f"{job.name}: {progress.stage} stage, {score}")
+                    on_progress(index / len(jobs), f"{job.name}: {progress.stage} stage, {_score_text(progress)}")
 
             self._record(job)
             resume = self._checkpoint(job).exists()
@@ -146,3 +145,9 @@ class ModelStore:
     def load(self, job: Job) -> Codec:
         """The finished model of `job`, on its device."""
         return load(self.path(job), job.options.get("network"), device=job.options.get("device"))
+
+
+def _score_text(progress: Any) -> str:
+    if hasattr(progress, "validation_sgcs"):
+        return f"validation SGCS {progress.validation_sgcs:.3f}"
+    return f"validation {progress.validation_nmse_db:.2f} dB"

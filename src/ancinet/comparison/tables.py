@@ -10,6 +10,7 @@ from ancinet.evaluation.labels import ratio_text
 from ancinet.evaluation.tables import Best, Table, full_table
 
 DIGITS = {"nmse_db": 2, "sgcs": 3}
+RECORDED = "samples_seen", "learning_rate", "learned_nothing"  # what runs.csv takes from a model's record
 
 
 class _Grid(NamedTuple):
@@ -91,11 +92,11 @@ def number_table(cells: Sequence[Cell], measure: str, notes: Sequence[str]) -> T
 def run_table(runs: Sequence[Run]) -> Table:
     """A row for each seed: how it was trained, and every field of its score."""
     scores = full_table([run.score for run in runs])
-    header = ["seed", "bits_allowed", "file", "start", "budget", "samples_seen", "learning_rate", "learned_nothing"]
+    header = ["seed", "bits_allowed", "file", "start", "budget", *RECORDED]
     rows = []
     for run, (method, *fields) in zip(runs, scores.rows, strict=True):
         record = run.codec.record
         budget = budget_of(record) if is_trained_network(run.codec) else None
-        outcome = [record.get(name) for name in header[-3:]]
+        outcome = [record.get(name) for name in RECORDED]
         rows.append([method, run.seed, run.bits, run.file, start_of(record), budget, *outcome, *fields])
     return Table(["method", *header, *scores.header[1:]], rows)
