@@ -53,13 +53,14 @@ def network_for(class_name: str, network: Any) -> Any:
     if len(offered) == 1:
         return offered[0]
     same = [each for each in offered if class_name in (each, full_name(imported(each)))]
-    moved = [each for each in offered if _last_name(full_name(imported(each))) == _last_name(class_name)]
+    moved = [each for each in offered if last_name(full_name(imported(each))) == last_name(class_name)]
     if same or len(moved) == 1:
         return (same or moved)[0]
     raise AncinetError(f"this model was trained on your own class {class_name!r}: name it with --network")
 
 
-def _last_name(name: str) -> str:
+def last_name(name: str) -> str:
+    """Name, of module:Name or module.Name."""
     return name.replace(":", ".").rpartition(".")[2]
 
 
