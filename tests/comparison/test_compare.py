@@ -243,3 +243,13 @@ def test_the_figure_is_against_what_varies(options, axis, curves):
     assert (axes.get_xlabel(), len(axes.lines), figure.get_suptitle()) == (axis, curves, "A title")
     lengths = [np.ptp(bar, axis=0).max() for bars in axes.collections for bar in bars.get_segments()]
     assert sorted(lengths) == pytest.approx(sorted(2 * cell.deviation for cell in comparison.cells))
+
+
+def test_a_ready_model_of_ones_own_class_is_scored_and_not_trained(run, trained):
+    run(f"train users.npy --network mine:Net {BRIEF} -o ready.safetensors")
+    line = f"compare --model ready.safetensors --seeds 1 {BRIEF} {FILE}"
+    assert "name it with --model-network" in run.fails(f"{line} --network mine:Other")
+    run(f"{line} --codec klt --model-network mine:Net")
+    assert [row["method"] for row in rows("table.csv")] == ["klt", "ready"]
+    run(f"{line} --network mine:Net")
+    assert trained == ["klt-1in16-seed0", "mine.Net-1in16-seed0"]

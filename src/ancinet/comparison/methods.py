@@ -9,9 +9,16 @@ from typing import Any
 
 from ancinet.codecs.base import Codec
 from ancinet.codecs.building import network_class
-from ancinet.codecs.model_file import CODEBOOKS, load
+from ancinet.codecs.model_file import CODEBOOKS, load, read_model
 from ancinet.codecs.options import NeuralOptions
-from ancinet.codecs.outside import full_name, imported, networks_named, parse_network_settings, registered_name
+from ancinet.codecs.outside import (
+    full_name,
+    imported,
+    last_name,
+    networks_named,
+    parse_network_settings,
+    registered_name,
+)
 from ancinet.codecs.registry import CUSTOM, codec_class, is_network
 from ancinet.comparison.options import CompareOptions
 from ancinet.core.errors import AncinetError
@@ -61,33 +68,53 @@ def listed(values: Any) -> list[Any]:
 
 def gather_methods(methods: Any, options: CompareOptions, network_settings: Any, label: Any) -> list[Method]:
     """In the order `methods`, codecs, networks, ready models."""
-    networks = networks_named(options.network)
     if isinstance(methods, Mapping):
-        found = [replace(_method(named, networks), label=str(text)) for text, named in methods.items()]
+        found = [replace(_method(named, options), label=str(text)) for text, named in methods.items()]
     else:
-        found = [_method(named, networks) for named in listed(methods)]
-    found += [_method(named, networks) for named in listed(options.codec)]
-    found += [_trained({"network": network}) for network in networks]
-    found += [Method(name, ready=load(model, networks)) for name, model in labelled(listed(options.model)).items()]
+        found = [_method(named, options) for named in listed(methods)]
+    found += [_method(named, options) for named in listed(options.codec)]
+    found += [_trained({"network": network}) for network in networks_named(options.network)]
+    found += [Method(name, ready=_loaded(model, options)) for name, model in labelled(listed(options.model)).items()]
     if not found:
         raise AncinetError("name what to compare, with --codec, --network or --model")
+    if options.model_network is not None and not any(method.ready for method in found):
+        raise AncinetError("--model-network is the class of a ready model, and none is named: give --model too")
     found = _told_apart(found)
     labels = relabelled([method.label for method in found], label)
     found = [replace(method, label=labels[method.label]) for method in found]
     return _with_settings(found, parse_network_settings(network_settings))
 
 
-def _method(named: Any, networks: list[Any]) -> Method:
+def _method(named: Any, options: CompareOptions) -> Method:
     if isinstance(named, Mapping):
         return _trained(dict(named))
     if isinstance(named, Codec | os.PathLike) or (isinstance(named, str) and _is_model(named)):
         ((name, model),) = labelled(named).items()
-        return Method(name, ready=load(model, networks))
+        return Method(name, ready=_loaded(model, options))
     if isinstance(named, str) and ":" not in named:
         return _trained({"codec": named})
     if isinstance(named, str) or callable(named):
         return _trained({"network": named})
     raise AncinetError(f"a method is a name, a class, a model or a dictionary of options, not a {type(named).__name__}")
+
+
+def _loaded(model: Any, options: CompareOptions) -> Codec:
+    """A class that is named for training serves a file only if it has the name that the file records."""
+    if isinstance(model, Codec) or model in CODEBOOKS:
+        return load(model)
+    header, _ = read_model(model)
+    recorded = header["settings"].get("class")
+    if recorded is None:
+        return load(model)
+    namesakes = [each for each in networks_named(options.network) if _class_name(each) == last_name(recorded)]
+    offered = networks_named(options.model_network) + namesakes
+    if not offered:
+        raise AncinetError(f"{model} was trained on your own class {recorded!r}: name it with --model-network")
+    return load(model, offered)
+
+
+def _class_name(network: Any) -> str:
+    return last_name(full_name(imported(network)))
 
 
 def _is_model(name: str) -> bool:
@@ -102,7 +129,7 @@ def _trained(options: dict[str, Any]) -> Method:
         codec = options.get("codec", "ancinet")
         codec_class(codec)  # refuses a name that is unknown
         return Method(codec, options | {"codec": codec})
-    name = full_name(imported(options["network"])).replace(":", ".").rpartition(".")[2]
+    name = _class_name(options["network"])
     if "codec" not in options and (codec := registered_name(options["network"])):
         del options["network"]
         options["codec"] = codec

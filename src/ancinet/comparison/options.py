@@ -16,6 +16,7 @@ class CompareOptions:
     codec: Annotated[Any, "Codecs, such as ancinet,crnet,klt. paths and the codebooks need no training."] = None
     network: Annotated[Any, "Your own networks, as classes or as module:Class,module:Other."] = None
     model: Annotated[Any, "Ready models to score beside them: shipped names or files."] = None
+    model_network: Annotated[Any, "The classes of ready models of your own networks. They are not trained."] = None
     ratio: Annotated[Any, "Codeword numbers over channel numbers, such as 1/16,1/32. [default: 1/16]"] = None
     bits: Annotated[Any, "Budgets for a report, such as 128,256. [default: float codewords]"] = None
     seeds: Annotated[int, "How many times each is trained, with seeds from 0."] = 3
