@@ -1,152 +1,168 @@
-"""Time every feature of every codec, through the API and the command, with peak memory. It needs Linux.
+"""Time every feature through the API and the command, on a small and a large input, with peak memory. It needs Linux.
 
-python benchmarks/features.py [--features encode,decode] [--codecs klt] [--samples 1,1000] [--shapes 32x32]
+python benchmarks/features.py [--features encode,decode] [--subjects paths,klt] [--seconds 1]
 
-A cell that would work for over `--seconds` runs on fewer samples, and its rate is what counts. The API is timed once
-loaded; a command is timed whole, from the start of its process.
+The small input is one user, or 16 to train on. The large one is as many as keep the API busy for about `--seconds`, up
+to 256 MB, so compare rates. The API is timed once loaded; a command is timed whole, from the start of its process.
 """
 
 import argparse
-import os
-import re
-import subprocess
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from itertools import product
-from multiprocessing import get_context
-from pathlib import Path
+from dataclasses import replace
+from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
-import numpy as np
+from feature_calls import CNR_DB, DATA, FEATURES, MATLAB_AXES, Subject, drawn, flags
+from measuring import grow, in_new_process, run_here, time_call, time_command
 
 import ancinet
 
-MAX_BYTES, PROBE = 2**30, 64
-NETWORKS = "ancinet", "ancinet-lite", "csinet", "csinet-plus", "crnet"
-PRECODERS = "precoder", "etype2"
-CODECS = *NETWORKS, "klt", "topk", "paths", *PRECODERS
-FEATURES = {
-    "generate": ("",),
-    "convert": ("",),
-    "train": CODECS[:-1],
-    "denoise": ("ancinet", "klt", "paths"),
-    "encode": CODECS,
-    "decode": CODECS,
-    "evaluate": CODECS,
-    "export": NETWORKS,
-}
-# Reports the command's peak itself: the one that `wait4` gives starts from the parent's.
-COMMAND = """
-import atexit, sys
-from ancinet.cli.main import main
-atexit.register(lambda: print(open("/proc/self/status").read()))
-main()
-"""
+MAX_BYTES = 2**28
+LEAST_GROWTH = 8  # from the small input to the large one
+CODING = "encode decode"
+PANEL = "8,2,2"
 
 
-def peak_megabytes(status):
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+def network(name, features=CODING, data="32x32", **options):
+    """Speed does not depend on how well a model is trained, so one epoch will do."""
+    return Subject(name, features, data, bits=256, training={"codec": name, "epochs": 1, **options})
 
 
-class Bench:
-    """One codec at one shape."""
-
-    def __init__(self, name, shape):
-        self.name, (rows, columns) = name, shape
-        self.sizes, array = {"delay_rows": rows, "num_antennas": columns}, (columns // 4, 2, 2)
-        self.some = ancinet.generate("indoor", 256, seed=1, **self.sizes)
-        if name in PRECODERS:
-            self.some = ancinet.precoders(self.some)
-        else:
-            self.some = ancinet.add_noise(self.some, 20, seed=2)
-        np.save("val.npy", self.some[:16])
-        self.training = {"array": array} if name in PRECODERS else {"epochs": 1, "ratio": "1/64", "val": "val.npy"}
-        if name:
-            # Speed does not depend on how well a model is trained, so a brief run will do.
-            brief = {"codec": name, **self.training}
-            self.codec = ancinet.load(name, array=array) if name == "etype2" else ancinet.train(self.some, **brief)
-            self.codec.save("model.safetensors", force=True)
-            self.feedback = self.codec.encode(self.some[:PROBE], 256)
-
-    def prepare(self, feature, count):
-        """Write the cell's input. Return its call of the API and its command line."""
-        model, samples, feedback = "model.safetensors", None, None
-        if feature == "decode":
-            feedback = self.feedback[np.arange(count) % PROBE]
-            ancinet.save_feedback("in.csi", feedback, force=True)
-        elif feature != "generate":
-            samples = self.some[np.arange(count) % len(self.some)]
-            np.save("in.npy", samples)
-        flags = " ".join(f"--{k} {','.join(map(str, v)) if k == 'array' else v}" for k, v in self.training.items())
-        return {
-            "generate": (
-                lambda: ancinet.generate("indoor", count, **self.sizes),
-                "indoor -n {} --delay-rows {} --antennas {} -o out.npy".format(count, *self.sizes.values()),
-            ),
-            "convert": (lambda: ancinet.read_channels("in.npy"), "in.npy -o out.h5"),
-            "train": (
-                lambda: ancinet.train(samples, codec=self.name, **self.training),
-                f"in.npy --codec {self.name} {flags} -o out.safetensors",
-            ),
-            "denoise": (lambda: self.codec.denoise(samples), f"{model} in.npy -o out.npy"),
-            "encode": (lambda: self.codec.encode(samples, 256), f"{model} in.npy --bits 256 -o out.csi"),
-            "decode": (lambda: self.codec.decode(feedback), f"{model} in.csi -o out.npy"),
-            "evaluate": (lambda: ancinet.evaluate(self.codec, samples, bits=256), f"{model} --data in.npy --bits 256"),
-            "export": (lambda: ancinet.export(self.codec, "deploy", force=True), f"{model} -o deploy"),
-        }[feature]
+def fitted(name, features=CODING, data="32x32", **options):
+    return Subject(name, features, data, bits=256, training={"codec": name, **options})
 
 
-def through_api(call):
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start, peak_megabytes(Path("/proc/self/status").read_text())
+SUBJECTS = [
+    # Scenarios and files.
+    *(Subject(name, "generate", None) for name in ("indoor", "outdoor", "outdoor-nlos", "uma", "umi", "cdl-c")),
+    *(Subject(name, "generate", None, {"steps": 24}) for name in ("indoor", "uma")),
+    Subject("h5", "convert corrupt"),
+    *(Subject(suffix, "convert") for suffix in ("npy", "npz", "pt")),
+    Subject("mat", "convert", "uma", {"axes": MATLAB_AXES, "array": PANEL}),
+    Subject("h5", "precoders", "uma", {"rank": 4}),
+    Subject("indoor", "dataset", None),
+    Subject("h5", "dataset", "uma", {"rank": 2}),
+    # Channels.
+    Subject("ancinet-indoor-16", f"denoise {CODING} evaluate export", bits=256),
+    Subject("ancinet-indoor-16", "export", options={"int8": True}),
+    Subject("ancinet-lite-indoor-16", "encode", bits=256),  # its decoder is AnciNet's
+    network("ancinet", "train"),
+    network("csinet", f"{CODING} train"),
+    *map(network, ("ancinet-plain-blocks", "csinet-plus", "crnet", "clnet", "stnet", "transnet")),
+    fitted("klt", f"denoise {CODING} train"),
+    fitted("topk"),
+    Subject("paths", f"denoise {CODING} evaluate export", bits=256),
+    fitted("paths", "train"),
+    Subject("paths-outdoor", "encode", "outdoor", bits=256),
+    network("ancinet", data="128x64", ratio="1/64"),
+    Subject("paths", CODING, "128x64", bits=256),
+    # Precoders.
+    Subject("paths", CODING, "uma", {"rank": 1}, 168),
+    Subject("paths", "evaluate", "uma", {"rank": 2, "rate": True}, 319),
+    Subject("paths", CODING, "uma", {"rank": 4}, 319),
+    Subject("etype2", CODING, "uma", {"rank": 1}, 168),
+    Subject("etype2", CODING, "uma", {"rank": 4}, 319),
+    Subject("type1", CODING, "uma", {"rank": 1}, 64),
+    Subject("type1", "encode", "uma", {"rank": 4}, 64),
+    replace(network("precoder-transformer", f"{CODING} train", "uma", bits=62), bits=62),
+    # Moving users.
+    Subject("doppler", "predict", "uma-moving"),
+    Subject("paths", CODING, "moving", bits=128),
+    Subject("paths", CODING, "uma-moving", {"rank": 1}, 62),
+    Subject("paths", "evaluate", "uma-moving", {"rank": 1, "ahead": 1, "loss": 0.1}, 62),
+    Subject("etype2-doppler", CODING, "uma-moving", {"rank": 1}, 319),
+    network("csinet-lstm", data="moving"),
+    Subject("klt,csinet", "compare", None, {"seeds": 2, "epochs": 1}),
+]
 
 
-def through_command(line):
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", COMMAND, *line.split(), "--force"], capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"ancinet {line} failed: {done.stderr}")
-    return time.perf_counter() - start, peak_megabytes(done.stdout)
+def needs_sionna(subject):
+    return subject.name in ("uma", "umi", "cdl-c") or "uma" in (subject.data or "")
 
 
-def measure(name, size, chosen):
-    bench = Bench(name, tuple(map(int, size.split("x"))))
-    for feature in (each for each in chosen.features if name in FEATURES[each]):
-        # The first call loads what the feature needs, and the second gives a rate to size the cells by.
-        probes = (1,) if feature in ("train", "export") else (1, PROBE)
-        seconds = [through_api(bench.prepare(feature, count)[0])[0] for count in probes]
-        last, rate = 0, PROBE / seconds[-1]
-        for asked in map(int, chosen.samples[:1] if feature == "export" else chosen.samples):
-            count = min(asked, max(int(rate * chosen.seconds), PROBE), MAX_BYTES // bench.some[0].nbytes)
-            if count > 2 * last:  # or else the cell before has measured this rate
-                call, line = bench.prepare(feature, count)
-                api, command = through_api(call), through_command(f"{feature} {line}")
-                cells = "".join(f"{time:9.3f} {count / time:9.0f} {peak:6.0f}" for time, peak in (api, command))
-                print(f"{feature:9} {name:13} {size:7} {asked:6} {count:6} {cells}", flush=True)
-                last, rate = count, count / api[0] if count > 1 else rate
+def make_inputs(subjects):
+    """The data and the models that `subjects` need."""
+    for data in {subject.data for subject in subjects} - {None}:
+        run_here(f"generate {DATA[data]} --seed 1 -o clean.h5 --force")
+        run_here(f"corrupt clean.h5 --cnr {CNR_DB} --seed 2 -o {data}.h5")
+    for subject in subjects:
+        if subject.training and subject.features != "train":
+            ancinet.train(drawn(subject), output=subject.model, **subject.training)
+
+
+def most_users(subject):
+    if subject.data:
+        return MAX_BYTES // drawn(subject)[:1].values.nbytes
+    scenario = ancinet.scenario(subject.name, **subject.options) if "generate" in subject.features else None
+    entries = scenario.link.entries * (scenario.steps or 1) if scenario else 32 * 32
+    return MAX_BYTES // (8 * entries)
+
+
+def usage_text(usage, users):
+    return f"{usage.seconds:9.3f} {users / usage.seconds:9.1f} {usage.megabytes:6.0f}"
+
+
+def print_row(name, subject, users, through_api):
+    feature = FEATURES[name]
+    columns = usage_text(through_api, users)
+    line = feature.prepare(subject, users).line
+    if line:
+        columns += usage_text(time_command(f"{feature.command or name} {line} --force"), users)
+    title = f"{subject.name} {flags(subject.options)}".replace(MATLAB_AXES, "...")
+    print(f"{name:9} {title:40} {subject.data or '':10} {users:6}{columns}", flush=True)
+
+
+def measure(subject, seconds):
+    for name in subject.features.split():
+        feature = FEATURES[name]
+
+        def through_api(users, feature=feature):
+            return time_call(feature.prepare(subject, users).call)
+
+        through_api(feature.fewest)  # loads and compiles what the feature needs
+        print_row(name, subject, feature.fewest, through_api(feature.fewest))
+        if feature.has_input:
+            users, usage = grow(through_api, LEAST_GROWTH * feature.fewest, most_users(subject), seconds)
+            print_row(name, subject, users, usage)
+
+
+def chosen_subjects(features, names):
+    """Those that can run here, each with only the `features` that were asked for."""
+    chosen = []
+    for subject in SUBJECTS:
+        wanted = [name for name in subject.features.split() if name in features]
+        can_run = find_spec("sionna") or not needs_sionna(subject)
+        if wanted and can_run and (names is None or subject.name in names):
+            chosen.append(replace(subject, features=" ".join(wanted)))
+    return chosen
 
 
 def main():
-    from timing import machine
+    from timing import machine  # loads PyTorch, which the other processes must not
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="the most work in a cell")
-    sizes = {"samples": ("1", "1000", "100000"), "shapes": ("32x32", "128x64")}
-    for name, values in ({"features": FEATURES, "codecs": CODECS} | sizes).items():
-        parser.add_argument(f"--{name}", default=list(values), type=lambda text: text.split(","))
-    chosen = parser.parse_args()
-    print(machine(), f"\n{'':46}{'API':^26}{'command':^26}")
-    print("feature   codec         shape    asked    run " + "  seconds samples/s     MB" * 2, flush=True)
-    for size, name in product(chosen.shapes, ["", *chosen.codecs]):
-        # A new process for each, so that one codec's memory is not counted against the next.
-        with (
-            TemporaryDirectory() as folder,
-            ProcessPoolExecutor(1, get_context("spawn"), os.chdir, (folder,)) as worker,
-        ):
-            worker.submit(measure, name, size, chosen).result()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--features", type=lambda text: text.split(","), default=list(FEATURES))
+    parser.add_argument("--subjects", type=lambda text: text.split(","), help="names in the table's second column")
+    parser.add_argument("--seconds", type=float, default=0.8, help="of work on a large input")
+    options = parser.parse_args()
+    subjects = chosen_subjects(options.features, options.subjects)
+    if not subjects:
+        parser.error(f"nothing to time: the features are {', '.join(FEATURES)}")
+    start = time.perf_counter()
+    print(machine() + ("" if find_spec("sionna") else "; 3GPP's channels are left out, for want of Sionna"))
+    print(f"{'':68}{'API':^26}{'command':^26}")
+    print(f"{'feature':9} {'subject':40} {'data':10} {'users':>6}" + "  seconds   users/s     MB" * 2, flush=True)
+    failures = 0
+    with TemporaryDirectory() as folder:
+        in_new_process(folder, make_inputs, subjects)
+        for subject in subjects:
+            try:
+                in_new_process(folder, measure, subject, options.seconds)
+            except (RuntimeError, ancinet.AncinetError) as error:
+                print(f"{subject.name} failed: {error}", flush=True)
+                failures += 1
+    print(f"took {(time.perf_counter() - start) / 60:.1f} minutes")
+    raise SystemExit(failures > 0)
 
 
 if __name__ == "__main__":

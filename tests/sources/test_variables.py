@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.io import loadmat, savemat
 
+import ancinet
 from ancinet.core.errors import AncinetError
 from ancinet.sources.files import csinet
 from ancinet.sources.files.reader import open_channels, read_channels, read_csi
