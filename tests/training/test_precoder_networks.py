@@ -12,13 +12,14 @@ from torch import nn
 import ancinet
 from ancinet import AncinetError, Band, Csi, Link, Panel
 from ancinet.backends.runner import to_planes
-from ancinet.bitstream.precoder_quantisers import ScalarQuantiser
+from ancinet.bitstream.precoder_quantisers import ScalarQuantiser, UnscaledQuantiser
 from ancinet.networks.orientation import Orientation
 from ancinet.sources.base import MemorySource
 from ancinet.sources.pairs import Pairs
 from ancinet.training import backends, loop
+from ancinet.training.codewords import Quantised
 from ancinet.training.precoder_data import Symmetries
-from ancinet.training.precoders import TwoBitRounding
+from ancinet.training.precoder_rounding import EntropyRounding, TwoBitRounding
 
 PANEL = Panel(4, 2, 2)
 SUBBANDS = 5
@@ -244,3 +245,21 @@ class Trained(Mine):
 def test_weights_that_a_class_has_loaded_are_judged_by_sgcs_and_kept():
     codec = ancinet.train(precoders(40, 1), network=Trained, rank=1, ratio=1, epochs=1, learning_rate=1e-6)
     assert codec.record["start"] == "continued"
+
+
+def test_the_entropy_coder_gives_training_no_reason_to_inflate_codewords():
+    rng = np.random.default_rng(0)
+    examples = (rng.normal(size=(500, 20)) * np.geomspace(3, 0.1, 20)).astype(np.float32)
+    examples -= examples.mean(axis=0)
+    quantised = Quantised(UnscaledQuantiser.fit(examples, rng), 40)
+    codewords = torch.tensor(examples)
+
+    def slope(rounding):
+        """Of the relative error in nepers, against a gain that the decoder undoes."""
+        gain = torch.ones((), requires_grad=True)
+        (rounding(codewords * gain) / gain - codewords).norm().log().backward()
+        return float(gain.grad)
+
+    rounding = EntropyRounding(quantised, examples)
+    torch.testing.assert_close(rounding(codewords), quantised(codewords))
+    assert (slope(quantised), slope(rounding)) == pytest.approx((-1, 0), abs=0.01)

@@ -12,11 +12,9 @@ from torch import Tensor, nn
 from ancinet.backends.devices import choose_device
 from ancinet.bitstream.precoder_quantisers import (
     ENTROPY,
-    LEVELS,
     TWO_BIT,
     ScalarQuantiser,
     UnscaledQuantiser,
-    from_levels,
 )
 from ancinet.codecs.neural_precoder import NeuralPrecoderCodec
 from ancinet.codecs.options import NeuralOptions
@@ -31,11 +29,13 @@ from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
 from ancinet.training.assembly import named_models
 from ancinet.training.batches import as_tensor
 from ancinet.training.checkpoint import RunState
+from ancinet.training.codewords import Quantised, first_outputs
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
 from ancinet.training.neural import DEFAULT_MINUTES, FIRST_LOOK, NeuralTraining
 from ancinet.training.precoder_codeword import choose_codeword
 from ancinet.training.precoder_data import PrecoderData
+from ancinet.training.precoder_rounding import EntropyRounding, TwoBitRounding
 from ancinet.training.rates import recipe_of
 from ancinet.training.run import Run
 from ancinet.training.step import SampleErrors, Stage
@@ -104,6 +104,7 @@ def missed_shares(outputs: Tensor, targets: Tensor) -> SampleErrors:
 class PrecoderTraining(NeuralTraining):
     codec_class = NeuralPrecoderCodec
     quantiser_class: Any = UnscaledQuantiser
+    _trained_quantiser: Any = None  # the one that was in the loop, which suits the network better than a new fit
 
     @torch.no_grad()
     def _already_works(self, network: Autoencoder) -> bool:
@@ -115,24 +116,18 @@ class PrecoderTraining(NeuralTraining):
 
     def _stage(self, name: str) -> Stage:
         stage = super()._stage(name)
-        return stage if name == "imitation" else replace(stage, measure=missed_shares, order=1.0)
+        if name == "imitation":
+            return stage
+        if name == "quantised":
+            *handset, quantised, decoder = stage.module.children()
+            assert isinstance(quantised, Quantised)
+            self._trained_quantiser = quantised.quantiser
+            examples = first_outputs(self.network.handset, self.data, self._affordable(16, 256, 4096), self.device)
+            stage = replace(stage, module=nn.Sequential(*handset, EntropyRounding(quantised, examples), decoder))
+        return replace(stage, measure=missed_shares, order=1.0)
 
-
-class TwoBitRounding(nn.Module):
-    """A `ScalarQuantiser` on codewords [sample, size], which lets gradients through its sigmoid."""
-
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("gain", torch.ones(size))
-
-    def forward(self, codewords: Tensor) -> Tensor:
-        unrounded = LEVELS * torch.sigmoid((codewords.float() - self.mean) * self.gain)
-        levels = unrounded.floor().clamp(max=LEVELS - 1)
-        return from_levels(unrounded + (levels - unrounded).detach(), self.mean, self.gain)
+    def _quantiser(self) -> Any:
+        return self._trained_quantiser or super()._quantiser()
 
 
 class TwoBitTraining(PrecoderTraining):
@@ -151,7 +146,7 @@ class TwoBitTraining(PrecoderTraining):
         lender = self.models.get("decoder") or self.models.get("init") or self.models.get("teacher")
         quantiser: Any = lender and lender.quantiser
         if not (isinstance(quantiser, ScalarQuantiser) and quantiser.size == self.size):
-            quantiser = super()._quantiser()
+            quantiser = self._quantiser()
         self.network.rounding.load_state_dict({key: torch.tensor(value) for key, value in quantiser.tensors().items()})
 
     def _stage(self, name: str) -> Stage:
@@ -160,9 +155,6 @@ class TwoBitTraining(PrecoderTraining):
             return stage
         *handset, decoder = stage.module.children()
         return replace(stage, module=nn.Sequential(*handset, self.network.rounding, decoder))
-
-    def _quantiser(self) -> Any:
-        return self._trained_quantiser
 
     def _finish(self, state: RunState) -> Any:
         tensors = self.network.rounding.state_dict()
