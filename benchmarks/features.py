@@ -21,6 +21,8 @@ MAX_BYTES = 2**28
 LEAST_GROWTH = 8  # from the small input to the large one
 CODING = "encode decode"
 PANEL = "8,2,2"
+OF_SIONNA = "uma", "umi", "cdl-c"
+SCENARIOS = "indoor", "outdoor", "outdoor-nlos", *OF_SIONNA
 
 
 def network(name, features=CODING, data="32x32", **options):
@@ -34,7 +36,7 @@ def fitted(name, features=CODING, data="32x32", **options):
 
 SUBJECTS = [
     # Scenarios and files.
-    *(Subject(name, "generate", None) for name in ("indoor", "outdoor", "outdoor-nlos", "uma", "umi", "cdl-c")),
+    *(Subject(name, "generate", None) for name in SCENARIOS),
     *(Subject(name, "generate", None, {"steps": 24}) for name in ("indoor", "uma")),
     Subject("h5", "convert corrupt"),
     *(Subject(suffix, "convert") for suffix in ("npy", "npz", "pt")),
@@ -77,7 +79,7 @@ SUBJECTS = [
 
 
 def needs_sionna(subject):
-    return subject.name in ("uma", "umi", "cdl-c") or "uma" in (subject.data or "")
+    return subject.name in OF_SIONNA or "uma" in (subject.data or "")
 
 
 def make_inputs(subjects):
@@ -93,9 +95,10 @@ def make_inputs(subjects):
 def most_users(subject):
     if subject.data:
         return MAX_BYTES // drawn(subject)[:1].values.nbytes
-    scenario = ancinet.scenario(subject.name, **subject.options) if "generate" in subject.features else None
-    entries = scenario.link.entries * (scenario.steps or 1) if scenario else 32 * 32
-    return MAX_BYTES // (8 * entries)
+    scenario = (
+        ancinet.scenario(subject.name, **subject.options) if subject.name in SCENARIOS else ancinet.scenario("indoor")
+    )
+    return MAX_BYTES // (8 * scenario.link.entries * (scenario.steps or 1))
 
 
 def usage_text(usage, users):
@@ -119,11 +122,13 @@ def measure(subject, seconds):
         def through_api(users, feature=feature):
             return time_call(feature.prepare(subject, users).call)
 
+        if not feature.has_input:  # it is done once, so loading is a part of it
+            print_row(name, subject, 1, through_api(1))
+            continue
         through_api(feature.fewest)  # loads and compiles what the feature needs
         print_row(name, subject, feature.fewest, through_api(feature.fewest))
-        if feature.has_input:
-            users, usage = grow(through_api, LEAST_GROWTH * feature.fewest, most_users(subject), seconds)
-            print_row(name, subject, users, usage)
+        users, usage = grow(through_api, LEAST_GROWTH * feature.fewest, most_users(subject), seconds)
+        print_row(name, subject, users, usage)
 
 
 def chosen_subjects(features, names):
