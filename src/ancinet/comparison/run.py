@@ -1,7 +1,6 @@
 """`compare`: check everything, train what is missing, score all, and write the results."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,8 +20,8 @@ from ancinet.comparison.store import ModelStore
 from ancinet.core.atomic import PathLike, output_folder
 from ancinet.core.options import gather, takes
 from ancinet.evaluation import fairness
-from ancinet.evaluation.models import on_device
-from ancinet.evaluation.sweep import DEFAULT_CNR_DB
+from ancinet.evaluation.models import asks_for_precoders, on_device
+from ancinet.evaluation.sweep import default_cnr_db
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 from ancinet.sources.scenarios import check_count
 
@@ -57,7 +56,8 @@ def compare(
     shared = gather(NetworkOptions, keywords)
     chosen = gather_methods(methods, options, shared.network_settings, label)
     chosen = [_on_device(method, shared.device) for method in chosen]
-    users = split(data, options, keywords, _wants_precoders(chosen, options))
+    precoders = asks_for_precoders([method.ready or method.kind for method in chosen], options.rank, options.subbands)
+    users = split(data, options, keywords, precoders)
     options = _for_data(options, users)
     entrants = plan(chosen, users, options, shared)
     with _folder(output) as root:
@@ -80,11 +80,6 @@ def _on_device(method: Method, device: Any) -> Method:
     return replace(method, ready=on_device({method.label: method.ready}, device)[method.label])
 
 
-def _wants_precoders(methods: list[Method], options: CompareOptions) -> bool:
-    tasks = {(method.ready or method.kind).task for method in methods}
-    return options.rank is not None or options.subbands is not None or "precoder" in tasks
-
-
 def _for_data(options: CompareOptions, users: Split) -> CompareOptions:
     """`options`, with the defaults that depend on the data."""
     for count in options.samples, options.train_samples:
@@ -92,7 +87,7 @@ def _for_data(options: CompareOptions, users: Split) -> CompareOptions:
             check_count(count)
     link = users.test.link
     if options.cnr is None:
-        options = replace(options, cnr=math.inf if link.holds_precoders else DEFAULT_CNR_DB)
+        options = replace(options, cnr=default_cnr_db(link))
     if options.rank is None and link.holds_precoders:
         return replace(options, rank=link.receivers)
     if options.rank is None and options.subbands is not None:

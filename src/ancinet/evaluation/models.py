@@ -90,6 +90,11 @@ def labelled(models: Any) -> Mapping[str, Any]:
     return by_name
 
 
+def asks_for_precoders(codecs: Iterable[Any], rank: Any, subbands: int | None) -> bool:
+    """Whether these options, or any of the codecs or their classes, make precoders the task."""
+    return rank is not None or subbands is not None or any(codec.task == "precoder" for codec in codecs)
+
+
 def shared_rank(codecs: Mapping[str, Codec], chosen: Settings) -> Any:
     """The rank that was asked for, or else that which the models were loaded with, if any."""
     return chosen.rank or _agreed({codec.rank for codec in codecs.values()}, "rank")

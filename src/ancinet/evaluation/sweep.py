@@ -15,11 +15,13 @@ from ancinet.core.options import gather, takes
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi import metrics
 from ancinet.csi.cnr import Cnrs
+from ancinet.csi.link import Link
 from ancinet.csi.tasks import ChannelTask, ChosenRankTask, PrecoderTask
 from ancinet.csi.throughput import parse_snrs
 from ancinet.evaluation import fairness
 from ancinet.evaluation.judge import Service
 from ancinet.evaluation.models import (
+    asks_for_precoders,
     coding_precoders,
     load_all,
     looking_ahead,
@@ -108,24 +110,26 @@ def evaluate(
     codecs = on_device(load_all(models, network, settings, label), device)
     note = fairness.fairness_note(codecs.items())
     over_time = replace(over_time, ahead=shared_ahead(codecs, over_time.ahead))
-    codecs = {label: looking_ahead(codec, None) for label, codec in codecs.items()}  # they are handed a prediction
+    codecs = {name: looking_ahead(codec, None) for name, codec in codecs.items()}  # they are handed a prediction
     if over_time.also_alone:
         codecs = with_alone(codecs)
     settings = replace(settings, rank=shared_rank(codecs, settings), snr=shared_snr(codecs, settings))
+
     if not codecs and recovered is None:
         raise AncinetError("name at least one model, or pass --recovered")
     if noisy is not None and (cnr is not None or noise != "gaussian"):
         raise AncinetError("pass --noisy, or --cnr and --noise, not both")
-    if not codecs and (cnr, bits, noisy, denoisers, over_time.loss) != (None, None, None, False, None):
+    is_coding_described = denoisers or any(option is not None for option in (cnr, bits, noisy, over_time.loss))
+    if not codecs and is_coding_described:
         raise AncinetError("--cnr, --bits, --noisy, --loss and --denoisers are for models, and none is named")
+
     data = _default_data(codecs) if data is None else data
     speeds = speeds_of(over_time)
     if len(speeds) > 1 and (noisy is not None or recovered is not None):
         raise AncinetError("--noisy and --recovered go with one set of channels: give one --speed")
     options, scenario_settings = split_options(data, keywords | {"speed": speeds[0]}, also=("delay_rows",))
     check_options_apply(options, data, noisy, recovered)
-    precoders = precoders or settings.rank is not None or settings.subbands is not None
-    precoders = precoders or any(codec.task == "precoder" for codec in codecs.values())
+    precoders = precoders or asks_for_precoders(codecs.values(), settings.rank, settings.subbands)
     sources = [
         _open_clean(data, options, scenario_settings | {"speed": speed}, codecs, samples, seed, precoders)
         for speed in speeds
@@ -137,8 +141,8 @@ def evaluate(
     precoders = precoders or source.link.holds_precoders
     if precoders and (full_band is not None or denoisers):
         raise AncinetError("--full-band and --denoisers score channels, not precoders")
-    default_cnr = np.inf if source.link.holds_precoders else DEFAULT_CNR_DB
-    cnrs = Cnrs.parse(default_cnr if cnr is None else cnr).sweep()
+
+    cnrs = Cnrs.parse(default_cnr_db(source.link) if cnr is None else cnr).sweep()
     total = len(source) if samples is None else min(len(source), check_count(samples))
     service = _service(source, codecs, settings, rate and precoders, users, baseline, total)
     trial = Trial(
@@ -154,6 +158,7 @@ def evaluate(
         outside=_companion(recovered, source, options),
         full_band=None if full_band is None else csinet.FullBand(full_band, len(source), source.link.panel.ports),
     )
+
     count_users = _counter(total * len(sources), on_progress)
     scores = []
     for speed, source in zip(speeds, sources, strict=True):
@@ -166,6 +171,11 @@ def evaluate(
         fairness.log.warning(note)
     labels = [each.model for each in scores]
     return sorted(scores, key=lambda each: labels.index(each.model))
+
+
+def default_cnr_db(link: Link) -> float:
+    """Noise belongs to the channel, so precoders get none."""
+    return np.inf if link.holds_precoders else DEFAULT_CNR_DB
 
 
 def _counter(total: int, on_progress: Callable[[float], None] | None) -> Callable[[int], None]:
