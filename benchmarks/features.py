@@ -1,6 +1,6 @@
 """Time every feature through the API and the command, on a small and a large input, with peak memory. It needs Linux.
 
-python benchmarks/features.py [--features encode,decode] [--subjects paths,klt] [--seconds 1]
+python benchmarks/features.py [--features encode,decode] [--subjects paths,klt] [--seconds 0.8]
 
 The small input is one user, or 16 to train on. The large one is as many as keep the API busy for about `--seconds`, up
 to 256 MB, so compare rates. The API is timed once loaded; a command is timed whole, from the start of its process.

@@ -1,6 +1,6 @@
 """Check that ten times the users, steps or subcarriers take at most twelve times as long. It needs Linux.
 
-python benchmarks/scaling.py [--axes users,steps] [--commands encode,decode] [--seconds 0.5]
+python benchmarks/scaling.py [--axes users,steps] [--commands encode,decode] [--seconds 0.6]
 
 Each command runs from file to file in a process that has run it before, so no start-up hides the ratio, and nothing is
 subtracted. The smaller input has as many users as take about `--seconds`. With ten times the users the peak memory must
@@ -121,7 +121,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--axes", type=lambda text: text.split(","), default=list(SMALLER))
     parser.add_argument("--commands", type=lambda text: text.split(","))
-    parser.add_argument("--seconds", type=float, default=0.5, help="of work on the smaller input")
+    parser.add_argument("--seconds", type=float, default=0.6, help="of work on the smaller input")
     options = parser.parse_args()
     cases = [case for case in CASES if case.axis in options.axes]
     if options.commands:
