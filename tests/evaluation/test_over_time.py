@@ -10,7 +10,7 @@ from ancinet.codecs import ends
 from ancinet.codecs.linear import KltCodec
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Band, Link, Panel
-from ancinet.evaluation import figures, tables
+from ancinet.evaluation import figures, score_tables
 from ancinet.evaluation.scores import HELD, PERFECT, PREDICTION
 from ancinet.prediction.predictor import Predictor
 from ancinet.sources.base import Source
@@ -109,7 +109,7 @@ def test_a_user_who_is_blocked_after_the_warm_up_is_not_scored_as_perfect(turnin
     options = {"data": Csi(values), "recovered": Csi(1.1 * values)}
     (score,) = ancinet.evaluate(warm_up=2, **options)
     assert score.nmse_db == pytest.approx(-20, abs=1e-3)
-    assert json.loads(tables.as_json([score]))[0]["by_time"][4:6] == [pytest.approx(-20, abs=1e-3), None]
+    assert json.loads(score_tables.as_json([score]))[0]["by_time"][4:6] == [pytest.approx(-20, abs=1e-3), None]
 
 
 def test_every_model_loses_the_same_reports_whatever_the_chunks(turning, exact, monkeypatch):

@@ -59,7 +59,7 @@ def print_table(table: "Table", text_columns: int = 1) -> None:
 
 def print_scores(scores: "Sequence[Score]") -> None:
     """Print what `evaluate` returned, as the table of `ancinet evaluate`."""
-    from ancinet.evaluation.tables import readable_table
+    from ancinet.evaluation.score_tables import readable_table
 
     print_table(readable_table(scores))
 

@@ -57,7 +57,7 @@ def evaluate(
 ) -> None:
     """Score models over CNRs and budgets, all on the same noise."""
     from ancinet.core.atomic import check_distinct, check_output, write_bytes
-    from ancinet.evaluation import tables
+    from ancinet.evaluation import score_tables
 
     check_distinct({"--csv": csv, "--latex": latex, "--plot": plot})
     for path in filter(None, (csv, latex)):
@@ -95,15 +95,15 @@ def evaluate(
         )
     # Files first, so that a closed pipe does not lose the scores.
     if csv:
-        write_bytes(csv, tables.full_table(scores).csv().encode(), force)
+        write_bytes(csv, score_tables.full_table(scores).csv().encode(), force)
     if latex:
-        write_bytes(latex, tables.readable_table(scores).latex().encode(), force)
+        write_bytes(latex, score_tables.readable_table(scores).latex().encode(), force)
     if plot:
         figures.save_figure(figures.score_figure(scores, against, title), plot, force)
     if json:
-        print(tables.as_json(scores))
+        print(score_tables.as_json(scores))
     else:
-        print_table(tables.readable_table(scores))
+        print_table(score_tables.readable_table(scores))
         notes = [f"{scores[0].samples} users", "± is the 95% interval"]
         if scores[0].noise:
             notes.append(f"{noise} noise")

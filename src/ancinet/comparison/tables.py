@@ -7,7 +7,8 @@ from ancinet.comparison.runs import Cell, Run, row_label
 from ancinet.evaluation.fairness import budget_of, is_trained_network, start_of
 from ancinet.evaluation.figures import AXIS_LABELS
 from ancinet.evaluation.labels import ratio_text
-from ancinet.evaluation.tables import Best, Table, full_table
+from ancinet.evaluation.score_tables import full_table
+from ancinet.evaluation.tables import Best, Table
 
 DIGITS = {"nmse_db": 2, "sgcs": 3}
 RECORDED = "samples_seen", "learning_rate", "learned_nothing"  # what runs.csv takes from a model's record

@@ -12,8 +12,9 @@ from ancinet.csi.data import as_csi
 from ancinet.csi.metrics import nmse_db, squared_errors
 from ancinet.csi.noise import add_noise
 from ancinet.evaluation.channel_figures import channel_figure
+from ancinet.evaluation.score_tables import by_cnr_table
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, by_cnr_table
+from ancinet.evaluation.tables import Table
 from ancinet.sources.scenarios import generate
 
 SAMPLES = 96

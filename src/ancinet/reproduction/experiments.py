@@ -11,9 +11,10 @@ from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.noise import NOISE_KINDS
 from ancinet.evaluation import figures
 from ancinet.evaluation.channel_figures import channel_figure
+from ancinet.evaluation.score_tables import by_cnr_table, pivot
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
+from ancinet.evaluation.tables import Table, count
 from ancinet.reproduction.moving import moving_figure, moving_panels, moving_scores, moving_table
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
 from ancinet.sources.scenarios import open_source

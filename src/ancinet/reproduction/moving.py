@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 from ancinet.codecs.model_file import load
 from ancinet.evaluation import figures
+from ancinet.evaluation.score_tables import readable_table
 from ancinet.evaluation.scores import PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, readable_table
+from ancinet.evaluation.tables import Table
 from ancinet.reproduction.study import Study
 
 MODELS = {"paths": "paths", "eType II": "etype2"}

@@ -19,7 +19,8 @@ from ancinet.core.errors import AncinetError
 from ancinet.core.streams import Stream
 from ancinet.core.threads import thread_count
 from ancinet.evaluation.figures import save_figure
-from ancinet.evaluation.tables import Table, full_table
+from ancinet.evaluation.score_tables import full_table
+from ancinet.evaluation.tables import Table
 from ancinet.reproduction import report
 from ancinet.reproduction.experiments import Experiment, Result, experiments
 from ancinet.reproduction.study import Entry, Settings, Study
