@@ -253,3 +253,14 @@ def test_a_ready_model_of_ones_own_class_is_scored_and_not_trained(run, trained)
     assert [row["method"] for row in rows("table.csv")] == ["klt", "ready"]
     run(f"{line} --network mine:Net")
     assert trained == ["klt-1in16-seed0", "mine.Net-1in16-seed0"]
+
+
+def test_networks_learn_precoders_beside_a_method_that_codes_only_those():
+    comparison = ancinet.compare(["etype2", "mine:Net"], bits=62, minutes=1e-5, seeds=1, samples=4, train_samples=48)
+    assert [run.codec.task for run in comparison.runs] == ["precoder", "precoder"]
+
+
+def test_the_models_of_another_comparison_share_a_row_over_ratios(run):
+    run(f"compare --codec klt --ratio 1/4,1/16 --seeds 1 {FILE}")
+    ready = ancinet.compare(sorted(Path("out/models").glob("*.safetensors")), "users.npy")
+    assert [row[0] for row in ready.table().rows] == ["klt-seed0"]

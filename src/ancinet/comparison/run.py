@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ancinet.codecs.base import Codec
+from ancinet.codecs.options import Settings
 from ancinet.codecs.registry import is_network
 from ancinet.comparison import rehearsal, scoring
 from ancinet.comparison.data import Split, split
@@ -20,7 +21,7 @@ from ancinet.comparison.store import ModelStore
 from ancinet.core.atomic import PathLike, output_folder
 from ancinet.core.options import gather, takes
 from ancinet.evaluation import fairness
-from ancinet.evaluation.models import asks_for_precoders, on_device
+from ancinet.evaluation.models import asks_for_precoders, on_device, shared_rank
 from ancinet.evaluation.sweep import default_cnr_db
 from ancinet.sources.options import ReadOptions, ScenarioOptions
 from ancinet.sources.scenarios import check_count
@@ -59,6 +60,10 @@ def compare(
     precoders = asks_for_precoders([method.ready or method.kind for method in chosen], options.rank, options.subbands)
     users = split(data, options, keywords, precoders)
     options = _for_data(options, users)
+    if precoders and options.rank is None:
+        # Said outright, so that the networks learn precoders too.
+        ready = {method.label: method.ready for method in chosen if method.ready}
+        options = replace(options, rank=shared_rank(ready, Settings()) or 1)
     entrants = plan(chosen, users, options, shared)
     with _folder(output) as root:
         codecs = _models(entrants, ModelStore(root, OWNER), users, options, force, on_progress)
@@ -90,8 +95,6 @@ def _for_data(options: CompareOptions, users: Split) -> CompareOptions:
         options = replace(options, cnr=default_cnr_db(link))
     if options.rank is None and link.holds_precoders:
         return replace(options, rank=link.receivers)
-    if options.rank is None and options.subbands is not None:
-        return replace(options, rank=1)
     return options
 
 

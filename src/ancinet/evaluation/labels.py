@@ -58,4 +58,4 @@ def families(models: Iterable[tuple[str, float | None]]) -> dict[str, str]:
 
 
 def _without_ratio(label: str, ratio: float) -> str:
-    return re.sub(rf"[-_, ]*(ratio )?(1/)?(?<!\d){round(1 / ratio)}(?!\d)", "", label, count=1).strip("-_, ")
+    return re.sub(rf"[-_, ]*(ratio )?(1/|1in)?(?<!\d){round(1 / ratio)}(?!\d)", "", label, count=1).strip("-_, ")
