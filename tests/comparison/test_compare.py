@@ -243,3 +243,24 @@ def test_the_figure_is_against_what_varies(options, axis, curves):
     assert (axes.get_xlabel(), len(axes.lines), figure.get_suptitle()) == (axis, curves, "A title")
     lengths = [np.ptp(bar, axis=0).max() for bars in axes.collections for bar in bars.get_segments()]
     assert sorted(lengths) == pytest.approx(sorted(2 * cell.deviation for cell in comparison.cells))
+
+
+def test_a_ready_model_of_ones_own_class_is_scored_and_not_trained(run, trained):
+    run(f"train users.npy --network mine:Net {BRIEF} -o ready.safetensors")
+    line = f"compare --model ready.safetensors --seeds 1 {BRIEF} {FILE}"
+    assert "name it with --model-network" in run.fails(f"{line} --network mine:Other")
+    run(f"{line} --codec klt --model-network mine:Net")
+    assert [row["method"] for row in rows("table.csv")] == ["klt", "ready"]
+    run(f"{line} --network mine:Net")
+    assert trained == ["klt-1in16-seed0", "mine.Net-1in16-seed0"]
+
+
+def test_networks_learn_precoders_beside_a_method_that_codes_only_those():
+    comparison = ancinet.compare(["etype2", "mine:Net"], bits=62, minutes=1e-5, seeds=1, samples=4, train_samples=48)
+    assert [run.codec.task for run in comparison.runs] == ["precoder", "precoder"]
+
+
+def test_the_models_of_another_comparison_share_a_row_over_ratios(run):
+    run(f"compare --codec klt --ratio 1/4,1/16 --seeds 1 {FILE}")
+    ready = ancinet.compare(sorted(Path("out/models").glob("*.safetensors")), "users.npy")
+    assert [row[0] for row in ready.table().rows] == ["klt-seed0"]

@@ -12,11 +12,14 @@ from torch import nn
 import ancinet
 from ancinet import AncinetError, Band, Csi, Link, Panel
 from ancinet.backends.runner import to_planes
-from ancinet.bitstream.precoder_quantisers import ScalarQuantiser
+from ancinet.bitstream.precoder_quantisers import ScalarQuantiser, UnscaledQuantiser
 from ancinet.networks.orientation import Orientation
+from ancinet.sources.base import MemorySource
+from ancinet.sources.pairs import Pairs
 from ancinet.training import backends, loop
+from ancinet.training.codewords import Quantised
 from ancinet.training.precoder_data import Symmetries
-from ancinet.training.precoders import TwoBitRounding
+from ancinet.training.precoder_rounding import EntropyRounding, TwoBitRounding
 
 PANEL = Panel(4, 2, 2)
 SUBBANDS = 5
@@ -169,6 +172,7 @@ def test_the_commands_take_a_network_of_the_users_own(run):
         ({"bits": 2000}, "over 2 bits"),
         ({"bits": 40, "ratio": "1/8", "quantiser": "2-bit"}, "leave out --ratio"),
         ({"quantiser": "3-bit"}, "quantiser"),
+        ({"batch": -1}, "--batch must"),
         ({"cnr": 10}, "holds precoders"),
         ({"denoiser_only": True}, "does not apply to precoders"),
         ({"teacher": "ancinet-lite-indoor-16"}, "codes channels"),
@@ -218,3 +222,44 @@ def test_the_reference_coder_reads_entropy_coded_layers(entropy_coded, tmp_path,
     unpacked, found = entropy_coded.unpack_layers(np.array([list(each) for each in payloads], np.uint8), 50)
     assert found.tolist() == [coder.unpack(each)[1] for each in payloads] == 2 * orientations.tolist()
     np.testing.assert_allclose([coder.unpack(each)[0] for each in payloads], unpacked, atol=1e-4)
+
+
+def test_a_users_noise_does_not_depend_on_the_chunks(monkeypatch):
+    def noisy():
+        return Csi.join([chunk.noisy for chunk in Pairs(channels(50, 1)).training_chunks(40)]).plain
+
+    whole = noisy()
+    monkeypatch.setattr(MemorySource, "chunk_users", 7)
+    assert np.array_equal(noisy(), whole)
+
+
+class Trained(Mine):
+    """It gives back each precoder with the other sign, which is as good."""
+
+    def __init__(self, shape, size):
+        super().__init__(shape, size)
+        for layer, sign in (self.encoder[1], 1), (self.decoder[0], -1):
+            layer.load_state_dict({"weight": sign * torch.eye(size), "bias": torch.zeros(size)})
+
+
+def test_weights_that_a_class_has_loaded_are_judged_by_sgcs_and_kept():
+    codec = ancinet.train(precoders(40, 1), network=Trained, rank=1, ratio=1, epochs=1, learning_rate=1e-6)
+    assert codec.record["start"] == "continued"
+
+
+def test_the_entropy_coder_gives_training_no_reason_to_inflate_codewords():
+    rng = np.random.default_rng(0)
+    examples = (rng.normal(size=(500, 20)) * np.geomspace(3, 0.1, 20)).astype(np.float32)
+    examples -= examples.mean(axis=0)
+    quantised = Quantised(UnscaledQuantiser.fit(examples, rng), 40)
+    codewords = torch.tensor(examples)
+
+    def slope(rounding):
+        """Of the relative error in nepers, against a gain that the decoder undoes."""
+        gain = torch.ones((), requires_grad=True)
+        (rounding(codewords * gain) / gain - codewords).norm().log().backward()
+        return float(gain.grad)
+
+    rounding = EntropyRounding(quantised, examples)
+    torch.testing.assert_close(rounding(codewords), quantised(codewords))
+    assert (slope(quantised), slope(rounding)) == pytest.approx((-1, 0), abs=0.01)

@@ -7,9 +7,11 @@ from ancinet.comparison.runs import Cell, Run, row_label
 from ancinet.evaluation.fairness import budget_of, is_trained_network, start_of
 from ancinet.evaluation.figures import AXIS_LABELS
 from ancinet.evaluation.labels import ratio_text
-from ancinet.evaluation.tables import Best, Table, full_table
+from ancinet.evaluation.score_tables import full_table
+from ancinet.evaluation.tables import Best, Table
 
 DIGITS = {"nmse_db": 2, "sgcs": 3}
+RECORDED = "samples_seen", "learning_rate", "learned_nothing"  # what runs.csv takes from a model's record
 
 
 class _Grid(NamedTuple):
@@ -91,11 +93,11 @@ def number_table(cells: Sequence[Cell], measure: str, notes: Sequence[str]) -> T
 def run_table(runs: Sequence[Run]) -> Table:
     """A row for each seed: how it was trained, and every field of its score."""
     scores = full_table([run.score for run in runs])
-    header = ["seed", "bits_allowed", "file", "start", "budget", "samples_seen", "learning_rate", "learned_nothing"]
+    header = ["seed", "bits_allowed", "file", "start", "budget", *RECORDED]
     rows = []
     for run, (method, *fields) in zip(runs, scores.rows, strict=True):
         record = run.codec.record
         budget = budget_of(record) if is_trained_network(run.codec) else None
-        outcome = [record.get(name) for name in header[-3:]]
+        outcome = [record.get(name) for name in RECORDED]
         rows.append([method, run.seed, run.bits, run.file, start_of(record), budget, *outcome, *fields])
     return Table(["method", *header, *scores.header[1:]], rows)

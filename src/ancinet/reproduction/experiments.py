@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.noise import NOISE_KINDS
 from ancinet.evaluation import figures
+from ancinet.evaluation.channel_figures import channel_figure
+from ancinet.evaluation.score_tables import by_cnr_table, pivot
 from ancinet.evaluation.scores import NOISY_INPUT, PERFECT, Score
 from ancinet.evaluation.sweep import evaluate
-from ancinet.evaluation.tables import Table, by_cnr_table, count, pivot
+from ancinet.evaluation.tables import Table, count
 from ancinet.reproduction.moving import moving_figure, moving_panels, moving_scores, moving_table
 from ancinet.reproduction.study import TRAINING_CNR_DB, Entry, Study, csinet, two_stage
 from ancinet.sources.scenarios import open_source
@@ -56,7 +58,7 @@ def _channel(study: Study, entries: list[Entry]) -> Result:
     source = open_source(settings.test or settings.train, settings.reading, Stream.of(settings.seed, Purpose.TEST), 3)
     channels = source.read(0, min(len(source), 3)).plain[:3]
     titled = {f"test channel {index}": channel for index, channel in enumerate(channels)}
-    return Result(figures.channel_figure(titled))
+    return Result(channel_figure(titled))
 
 
 def _parameters(study: Study, entries: list[Entry]) -> Result:

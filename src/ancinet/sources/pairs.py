@@ -1,6 +1,6 @@
 """Noisy and clean reports to learn from, and others, of users that training never sees, to validate on."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from ancinet.core.arrays import Shape, describe_shape
 from ancinet.core.errors import AncinetError, choose
-from ancinet.core.options import refuse_together
+from ancinet.core.options import flag, refuse_together
 from ancinet.core.streams import Purpose, Stream
 from ancinet.core.threads import spans
 from ancinet.csi.cnr import Cnrs
@@ -74,6 +74,7 @@ class Pairs:
         choose(NOISE_KINDS, options.noise, "kind of noise")
         self.cnrs = Cnrs.parse(DEFAULT_CNRS if options.cnr is None else options.cnr)
         self.stream = Stream.of(options.seed, Purpose.TRAIN)
+        self.validation_noise = Stream.of(options.seed, Purpose.VALIDATE, Purpose.NOISE)
         self.task = task
         self.settings = settings or {}
         self.source = open_source(
@@ -89,8 +90,9 @@ class Pairs:
             raise AncinetError(f"--noisy and --noisy-only take files, and {self.source.name} gives clean channels")
         self.measured = None if options.noisy is None else self._measured(options.noisy)
         self.validation_source, self.validation_users = self._held_out(most_held_out)
+        self._is_slow = getattr(self.scenario, "is_slow", False)
         self.users = self._training_users()
-        is_fixed = options.samples is not None or options.fixed_noise or getattr(self.scenario, "is_slow", False)
+        is_fixed = options.samples is not None or options.fixed_noise or self._is_slow
         self.is_endless = is_scenario(data) and not is_fixed
 
     def _companion(self, data: Any, users: int) -> Source:
@@ -99,14 +101,14 @@ class Pairs:
             data = scenario(data, **self.settings)
         other = open_companion(data, self.source, self.reading, stream, users)
         if other.link.shape != self.link.shape:
-            theirs, ours = describe_shape(other.link.shape), describe_shape(self.link.shape)
+            theirs = describe_shape(other.link.shape)
+            ours = describe_shape(self.link.shape)
             raise AncinetError(f"{other.name} has samples of {theirs}, but the training data has {ours}")
         return other
 
     def _measured(self, data: Any) -> Source:
         other = self._companion(data, len(self.source))
-        if other.describe() != self.source.describe():
-            raise AncinetError(f"{other.name} has {other.describe()}, but the clean data has {self.source.describe()}")
+        other.check_pairs_with(self.source)
         return other
 
     def _held_out(self, most: int) -> tuple[Source, range]:
@@ -125,14 +127,20 @@ class Pairs:
     def _training_users(self) -> int:
         wanted = None if self.options.samples is None else check_count(self.options.samples)
         if self.scenario:
-            return wanted or (SLOW_SCENARIO_USERS if getattr(self.scenario, "is_slow", False) else SCENARIO_EPOCH)
+            return wanted or (SLOW_SCENARIO_USERS if self._is_slow else SCENARIO_EPOCH)
         available = self.validation_users.start if self.validation_source is self.source else len(self.source)
         return min(available, wanted or available)
+
+    def refuse_noise_on_precoders(self, options: Collection[str]) -> None:
+        """`options` are the names of those that the user gave."""
+        for name in "cnr", "noise":
+            if name in options and self.link.holds_precoders:
+                raise AncinetError(f"{flag(name)} is for channels, and {self.source.name} holds precoders")
 
     @property
     def samples_a_user(self) -> int:
         """Each antenna at each time is a sample."""
-        return self.source.steps * self.link.receivers
+        return self.source.samples_a_user
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -153,9 +161,9 @@ class Pairs:
 
     def training_chunks(self, users: int) -> Iterator[Examples]:
         """The first `users` training users as they are read, a few megabytes at a time."""
+        noise = self.stream.child(Purpose.NOISE)
         for span in spans(users, self.source.chunk_users):
-            noise = self.stream.child(Purpose.NOISE, span.start)
-            yield self._paired(self.source, np.arange(span.start, span.stop), noise)
+            yield self._paired(self.source, np.arange(span.start, span.stop), noise, span.start)
 
     def validation(self, users: int) -> Examples:
         """Up to `users` users that training never sees, without blocked ones."""
@@ -163,9 +171,8 @@ class Pairs:
 
     def validation_as_read(self, users: int) -> Examples:
         """`validation`, before any precoders are made."""
-        noise = Stream.of(self.options.seed, Purpose.VALIDATE, Purpose.NOISE)
         chosen = np.array(self.validation_users[:users])
-        return self._examples(self.validation_source, chosen, noise, "validation")
+        return self._examples(self.validation_source, chosen, self.validation_noise, "validation")
 
     def _for_task(self, examples: Examples) -> Examples:
         if self.task is None:
@@ -173,7 +180,8 @@ class Pairs:
         precoders = self.task.target(examples.best)
         return Examples(precoders, precoders)
 
-    def _paired(self, source: Source, users: np.ndarray, noise: Stream) -> Examples:
+    def _paired(self, source: Source, users: np.ndarray, noise: Stream, start: int = 0) -> Examples:
+        """The `users`, with the noise that the stream holds from position `start` on."""
         reports = source.take(users)
         if self.options.noisy_only:
             return Examples(reports, None)
@@ -181,8 +189,8 @@ class Pairs:
             return Examples(self.measured.take(users), reports)
         if reports.link.holds_precoders:
             return Examples(reports, reports)
-        cnrs = self.cnrs.of_samples(noise, 0, len(reports))
-        return Examples(corrupt(reports, cnrs, self.options.noise, noise), reports)
+        cnrs = self.cnrs.of_samples(noise, start, len(reports))
+        return Examples(corrupt(reports, cnrs, self.options.noise, noise, start), reports)
 
     def _examples(self, source: Source, users: np.ndarray, noise: Stream, purpose: str) -> Examples:
         examples = self._paired(source, users, noise)
