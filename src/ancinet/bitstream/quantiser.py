@@ -91,11 +91,9 @@ class Quantiser:
     @cached_property
     def _lengths(self) -> np.ndarray:
         """Bits for a level in each bucket, its sign and low bits included."""
-        from ancinet.bitstream.quantiser_kernels import low_bits  # loads Numba
+        from ancinet.bitstream.buckets import level_bits  # loads Numba
 
-        lengths = np.log2(self.tables[:, -1:] / np.diff(self.tables)) + low_bits.py_func(np.arange(BUCKETS))
-        lengths[:, 1:] += 1  # only zero has no sign
-        return lengths
+        return level_bits(self.tables)
 
     def kernel_model(self, bits: int) -> "Model":
         from ancinet.bitstream.quantiser_kernels import Model  # loads Numba
@@ -165,11 +163,10 @@ def _tables() -> np.ndarray:
     from scipy.special import stdtr
 
     from ancinet.bitstream import quantiser_kernels as kernels
+    from ancinet.bitstream.buckets import least_magnitudes
     from ancinet.bitstream.range_coder import cumulative
 
-    buckets = np.arange(BUCKETS + 1)
-    least = kernels.least_magnitude.py_func(buckets, kernels.low_bits.py_func(buckets))
-    edges = np.maximum(least - 0.5, 0)
+    edges = np.maximum(least_magnitudes(BUCKETS) - 0.5, 0)
     spreads = 2.0 ** ((kernels.NARROWEST + kernels.STEPS_PER_TABLE * np.arange(TABLES)) / kernels.STEPS_PER_OCTAVE)
     student_scales = spreads * np.sqrt(1 - 2 / TAIL)
     beyond_edges = stdtr(TAIL, -edges / student_scales[:, None])

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ancinet.bitstream import quantiser_kernels
+from ancinet.bitstream.buckets import least_magnitudes, level_bits
 from ancinet.bitstream.range_coder import cumulative
 
 BUCKETS = 56  # of magnitudes, up to 2¹⁵
@@ -16,19 +16,13 @@ POINTS = 8  # at which the density is taken, in each bucket
 SPREADS = 68  # in the residual's tables, a quarter of an octave apart from 1/16 of a step
 
 
-def _least_magnitudes() -> np.ndarray:
-    """Of each bucket, and of the first that there is not."""
-    buckets = np.arange(BUCKETS + 1)
-    return quantiser_kernels.least_magnitude.py_func(buckets, quantiser_kernels.low_bits.py_func(buckets))
-
-
 def buckets_of(levels: np.ndarray) -> np.ndarray:
-    return np.searchsorted(_least_magnitudes(), np.abs(levels), side="right") - 1
+    return np.searchsorted(least_magnitudes(BUCKETS), np.abs(levels), side="right") - 1
 
 
 def bucket_weights(spreads: np.ndarray) -> np.ndarray:
     """[spread, bucket], for plain rounding of numbers with `spreads`, in steps."""
-    return _weights(np.maximum(_least_magnitudes() - DEAD_ZONE, 0) / spreads[:, None])
+    return _weights(np.maximum(least_magnitudes(BUCKETS) - DEAD_ZONE, 0) / spreads[:, None])
 
 
 @cache
@@ -44,12 +38,10 @@ def trellis_tables() -> tuple[np.ndarray, np.ndarray]:
     variances = spreads * spreads
     narrowed = spreads / np.minimum(1 + 0.1 / variances, 2)  # the search leans towards zero
     zero_width = np.clip(0.002 / (variances * variances), 0.01, 0.45)  # among the half steps
-    whole_edges = np.maximum(_least_magnitudes() - 0.5, 0)
-    half_edges = np.maximum(_least_magnitudes() - 1, zero_width) * (whole_edges > 0)
+    whole_edges = np.maximum(least_magnitudes(BUCKETS) - 0.5, 0)
+    half_edges = np.maximum(least_magnitudes(BUCKETS) - 1, zero_width) * (whole_edges > 0)
     tables = cumulative(np.stack([_weights(whole_edges / narrowed), _weights(half_edges / narrowed)]))
-    buckets = np.arange(BUCKETS)
-    signs_and_low_bits = (buckets > 0) + quantiser_kernels.low_bits.py_func(buckets)
-    return tables, np.log2(tables[..., -1:] / np.diff(tables)) + signs_and_low_bits
+    return tables, level_bits(tables)
 
 
 def _weights(edges: np.ndarray) -> np.ndarray:

@@ -91,14 +91,17 @@ def best_update(space: Space, state: State, past: Past, scale: float, bits: int)
     chosen = _best_gains(state.step, tracks, births, coefficients, budgets)
     if not np.isfinite(chosen.error):
         return None
-    return Update(revision, moves, births.first(len(chosen.levels) - len(tracks.sizes)), chosen.step, chosen.levels)
+    born = births.first(len(chosen.levels) - len(tracks.sizes))
+    return Update(revision, moves, born, chosen.step, chosen.levels)
 
 
 def _idle_bits(space: Space, tracks: Tracks) -> tuple[float, float]:
     """What it takes to move no track, and to change no gain."""
     zero_bits = tables.level_tables().bits[:, 0]
     of_moves = zero_bits[tables.move_tables(tracks, len(waves.moving_axes(space)))].sum()
-    return of_moves, space.planes * zero_bits[tables.gain_tables(tracks, np.zeros(0, np.int64), 0)].sum()
+    no_births = np.zeros(0, np.int64)
+    of_gains = space.planes * zero_bits[tables.gain_tables(tracks, no_births, step=0)].sum()
+    return of_moves, of_gains
 
 
 def _room(tracks: Tracks, bits: int) -> int:
@@ -203,7 +206,8 @@ def _best_step(last_step: int, tracks: Tracks, births: Births, coefficients: np.
         return _Gains(step, levels, error * size**2 if fits else np.inf)
 
     best = rounded_at(last_step)
-    for direction in (-1, 1) if np.isfinite(best.error) else (1,):
+    directions = (-1, 1) if np.isfinite(best.error) else (1,)  # if nothing fits, only a coarser step can
+    for direction in directions:
         for _ in range(STEP_TRIES):
             tried = rounded_at(best.step + direction)
             if np.isfinite(best.error) and tried.error >= best.error:

@@ -123,17 +123,25 @@ def _strongest(space: Space, residual: np.ndarray, filters: np.ndarray) -> Waves
     _, _, times, gains = residual.shape
     planes = residual.view(np.float32).reshape(delays, elevations, azimuths, -1)
     delay, elevation, azimuth = np.unravel_index(np.vecdot(planes, planes).argmax(), planes.shape[:3])
+
+    # One axis at a time, matches with a few points around that entry take the place of the axis's bins.
     grids = {}
-    found = planes
-    for done, (axis, entry) in enumerate([(DELAY, delay), (ELEVATION, elevation), (AZIMUTH, azimuth)]):
+    matches = planes
+    points = 1  # on all the axes so far
+    for axis, entry in (DELAY, delay), (ELEVATION, elevation), (AZIMUTH, azimuth):
         grids[axis] = entry + OFFSETS if space.periods[axis] > 1 else np.zeros(1)
         values = waves.kernels(space, axis, grids[axis])[0]
-        found = values @ found.reshape(np.prod(found.shape[:2]) if done else 1, space.sizes[axis], -1)
-    spectra = filters @ found.view(np.complex64).reshape(-1, times, gains)
-    spectra = spectra.reshape(*map(len, grids.values()), len(filters), gains)
+        matches = values @ matches.reshape(points, space.sizes[axis], -1)
+        points *= len(grids[axis])
+    grids[DOPPLER] = DOPPLER_GRID
+    spectra = filters @ matches.view(np.complex64).reshape(points, times, gains)
+    spectra = spectra.reshape(*map(len, grids.values()), gains)
+
     best = np.unravel_index(np.vecdot(spectra, spectra).real.argmax(), spectra.shape[:-1])
-    coordinates = [grids[DELAY][best[0]], grids[AZIMUTH][best[2]], grids[ELEVATION][best[1]], DOPPLER_GRID[best[3]]]
-    return Waves(np.array([coordinates]), spectra[best][None])
+    coordinates = np.empty((1, waves.AXES))
+    for (axis, grid), index in zip(grids.items(), best, strict=True):
+        coordinates[0, axis] = grid[index]
+    return Waves(coordinates, spectra[best][None])
 
 
 def new_waves(space: Space, residual: Past, most: int, least_energy: float) -> Waves:

@@ -76,6 +76,11 @@ def magnitude(sizes: np.ndarray | int) -> np.ndarray:
     return np.ldexp(np.where(sizes % 2, np.sqrt(2.0), 1.0), sizes // 2)
 
 
+def bounded(size: int) -> int:
+    """The nearest size, or step, that there is."""
+    return min(max(size, LOWEST_SIZE), HIGHEST_SIZE)
+
+
 def size_of(gains: np.ndarray) -> np.ndarray:
     """The nearest size to each row of `gains`. Only the handset may use this."""
     energies = np.vecdot(gains, gains).real
@@ -112,7 +117,7 @@ def _new_tracks(coordinates: np.ndarray, sizes: np.ndarray, gains: np.ndarray) -
 
 def fresh_state(space: Space, positions: np.ndarray, gains: np.ndarray, octave: float) -> State:
     """From a report that stood alone: `positions` [path, axis] in bins, complex `gains`, and log2 of its step."""
-    step = min(max(round(2 * octave), LOWEST_SIZE), HIGHEST_SIZE)
+    step = bounded(round(2 * octave))
     bins = np.zeros((len(positions), AXES))
     bins[:, :DOPPLER] = positions
     return State(_new_tracks(from_bins(space, bins), np.full(len(bins), step), gains), step, is_fresh=True)
@@ -170,7 +175,7 @@ def updated(space: Space, state: State, update: Update) -> State:
 
     step = state.step + (update.step - state.step) // STEP_MEMORY
     strongest_first = np.argsort(-tracks.sizes, kind="stable")
-    return State(tracks._replace(gains=gains).some(strongest_first), step, False)
+    return State(tracks._replace(gains=gains).some(strongest_first), step, is_fresh=False)
 
 
 def _in_range(space: Space, coordinates: np.ndarray) -> np.ndarray:

@@ -12,14 +12,13 @@ from ancinet.core.jit import kernel
 from ancinet.multipath.geometry import Space
 from ancinet.multipath.tracks import tables
 from ancinet.multipath.tracks.state import (
-    HIGHEST_SIZE,
-    LOWEST_SIZE,
     MAX_TRACKS,
     Births,
     Revision,
     State,
     Tracks,
     Update,
+    bounded,
     lengths,
     revised,
     survivors,
@@ -123,8 +122,8 @@ def on_grid(coordinates: np.ndarray, unit: np.ndarray, length: np.ndarray) -> np
     return (coordinates + unit // 2) // unit * unit % length
 
 
-def _bounded(size: int) -> int:
-    return min(max(size, LOWEST_SIZE), HIGHEST_SIZE)
+def _code_size(stream: Stream, size: int, expected: int) -> int:
+    return bounded(expected + stream.level(size - expected, SIZE_CHANGE))
 
 
 def _code_coordinates(
@@ -164,13 +163,14 @@ def code_revision(stream: Stream, space: Space, state: State, revision: Revision
         coordinates[:, DOPPLER] = np.resize(revision.dopplers, len(sizes))
         expected = state.step + 2 * USUAL_BIRTH_SIZE
         for track, size in enumerate(wanted_sizes.tolist()):
-            expected = sizes[track] = _bounded(expected + stream.level(size - expected, SIZE_CHANGE))
+            expected = _code_size(stream, size, expected)  # each is expected to be like the one before
+            sizes[track] = expected
             unit = grid_unit(expected, state.step)
             coded = _code_coordinates(stream, space, [DOPPLER], coordinates[track], unit, coordinates[:track])
             coordinates[track, DOPPLER] = coded[DOPPLER]
     else:
         for track in _code_indices(stream, np.flatnonzero(wanted_sizes != sizes), len(sizes)):
-            sizes[track] = _bounded(sizes[track] + stream.level(wanted_sizes[track] - sizes[track], SIZE_CHANGE))
+            sizes[track] = _code_size(stream, wanted_sizes[track], sizes[track])
     return Revision(deaths, sizes, coordinates[:, DOPPLER])
 
 
@@ -184,8 +184,7 @@ def code_birth_count(stream: Stream, tracks: Tracks, count: int) -> int:
 
 def code_birth(stream: Stream, space: Space, step: int, tracks: Tracks, births: Births, index: int) -> None:
     """Code one of `births`, in place. `step` is the state's."""
-    expected = step + USUAL_BIRTH_SIZE
-    size = _bounded(expected + stream.level(births.sizes[index] - expected, SIZE_CHANGE))
+    size = _code_size(stream, births.sizes[index], step + USUAL_BIRTH_SIZE)
     known = np.vstack([tracks.coordinates, births.coordinates[:index]])
     point = births.coordinates[index]
     point[:] = _code_coordinates(stream, space, moving_axes(space), point, grid_unit(size, step), known)
@@ -200,7 +199,7 @@ def code_update(stream: Stream, space: Space, state: State, update: Update) -> U
     births = Births(np.resize(update.births.coordinates, (count, AXES)), np.resize(update.births.sizes, count))
     for index in range(count):
         code_birth(stream, space, state.step, tracks, births, index)
-    step = _bounded(state.step + stream.level(update.step - state.step, STEP_CHANGE))
+    step = bounded(state.step + stream.level(update.step - state.step, STEP_CHANGE))
     by_track = tables.gain_tables(tracks, births.sizes, step)
     levels = stream.levels(update.levels, np.repeat(by_track[:, None], space.planes, axis=1))
     return Update(revision, moves, births, step, levels)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ancinet.bitstream import quantiser_kernels
+from ancinet.bitstream.buckets import least_magnitudes, level_bits
 from ancinet.bitstream.range_coder import cumulative
 from ancinet.multipath.levels import BUCKETS, buckets_of
 from ancinet.multipath.syntax import FINE
@@ -30,17 +30,14 @@ class LevelTables(NamedTuple):
 @cache
 def level_tables() -> LevelTables:
     """Lomax distributions: nearly geometric, with tails that forgive a wrong guess of the spread."""
-    buckets = np.arange(BUCKETS + 1)
-    low_bits = quantiser_kernels.low_bits.py_func(buckets)
-    edges = quantiser_kernels.least_magnitude.py_func(buckets, low_bits)
+    edges = least_magnitudes(BUCKETS)
     spreads = 2 * magnitude(SPREADS)[:, None]
     tails = spreads / (spreads + edges)
     for _ in range(3):  # the eighth power
         tails = tails * tails
     counts = cumulative(-np.diff(tails))
-    bucket_bits = np.log2(counts[:, -1:] / np.diff(counts)) + (buckets[:-1] > 0) + low_bits[:-1]
     means = (tails[:, 1:] * np.diff(edges)).cumsum(axis=1)[:, -1]
-    bits = np.ascontiguousarray(bucket_bits[:, buckets_of(np.arange(MAX_LEVEL + 1))])
+    bits = np.ascontiguousarray(level_bits(counts)[:, buckets_of(np.arange(MAX_LEVEL + 1))])
     return LevelTables(counts, bits, (ACTIVITY_UNIT * means).astype(np.int64))
 
 
@@ -58,7 +55,8 @@ def _expected(tracks: Tracks) -> np.ndarray:
 
 def move_tables(tracks: Tracks, axes: int) -> np.ndarray:
     """[moving axis, track]"""
-    return table_for(_expected(tracks).T[[POSITIONS] * (axes - 1) + [DOPPLERS]])
+    kinds = [POSITIONS] * (axes - 1) + [DOPPLERS]
+    return table_for(_expected(tracks).T[kinds])
 
 
 def gain_tables(tracks: Tracks, birth_sizes: np.ndarray, step: int) -> np.ndarray:
