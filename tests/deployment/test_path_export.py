@@ -126,6 +126,43 @@ def test_the_vectors_take_every_branch(vectors):
     assert vectors["nulls"]["least_budget"]["bits"] == 52
 
 
+@pytest.mark.parametrize("name", LINKS)
+def test_one_vector_has_the_most_paths_and_bits_to_spare(name, vectors):
+    vector = vectors[name]["most_paths"]
+    assert vector["paths"] == 96
+    assert vector["bits"] - vector["symbols"][-1, -1] > 1000
+
+
+@pytest.mark.parametrize("name", ["nulls", "variants", "linear"])
+def test_the_frame_of_varying_length_decodes_to_the_delay_rows(name, vectors):
+    model, _, link = LINKS[name]
+    vector = vectors[name]["no_budget"]
+    framed = vector["framed"].astype(np.uint8).tobytes()
+    assert len(framed) < len(vector["report"])
+    decoded = ancinet.load(model()).decode(framed, link=link)
+    assert np.allclose(decoded.plain, vector["delay_rows"] @ [1, 1j], atol=1e-6)
+    over_delay = np.fft.ifft(vector["channel"] @ [1, 1j], axis=1, norm="ortho")
+    assert np.allclose(decoded.plain, np.fft.fft(over_delay, norm="ortho"), atol=1e-6)
+
+
+def test_the_frame_of_a_chosen_rank_decodes_to_the_precoders(vectors):
+    vector = vectors["rank 3"]["rank_auto"]
+    link = replace(LINKS["rank 3"][2], receivers=4)
+    framed = vector["framed"].astype(np.uint8).tobytes()
+    layers = ancinet.load("paths", rank="auto").decode(framed, int(vector["bits"]) + 2, link=link).values[0, 0]
+    assert np.allclose(layers[:3], vector["precoders"] @ [1, 1j], atol=1e-6)
+    assert not layers[3].any()
+
+
+def test_one_vector_reaches_the_floor_that_keeps_layers_from_being_orthogonal(vectors):
+    def largest_overlap(case):
+        first, second, _ = vectors["rank 3"][case]["precoders"] @ [1, 1j]
+        return np.abs(np.vecdot(first, second)).max()
+
+    assert largest_overlap("rank_deficient") > 0.1
+    assert largest_overlap("diffuse") < 1e-4
+
+
 def test_matlab_gets_the_same_numbers(folders, vectors):
     folder = folders["variants"]
     groups = {"tables": loadmat(folder / "tables.mat", squeeze_me=True)}

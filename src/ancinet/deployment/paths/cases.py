@@ -4,6 +4,7 @@ They code channels that are made up here, so any link has them, and an export gi
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,15 @@ from ancinet.bitstream import sharing
 from ancinet.bitstream.reports import MAX_BITS
 from ancinet.codecs.paths import PathCodec
 from ancinet.codecs.precoder import PrecoderCodec
+from ancinet.codecs.rank_choice import RANK_BITS
 from ancinet.core.streams import Purpose, Stream
 from ancinet.csi.data import Csi
 from ancinet.csi.link import Link
+from ancinet.deployment.paths import written
 from ancinet.multipath.channel_kernels import NO_FLAG
 from ancinet.multipath.frames import Frame
 from ancinet.multipath.geometry import MAX_AXES, Space
+from ancinet.multipath.pursuit import MAX_PATHS
 from ancinet.multipath.records import PathSets, images_of
 
 CLUSTERS = 4
@@ -28,6 +32,7 @@ SCATTER = 0.2  # its norm, among the clusters of a dense channel
 LARGE_UNITS = 2.0**30  # beyond the steps that a header calls usual
 EXTRA_BITS = 21, 88, 217, 470, 1000  # over the least budget. Some end inside a byte
 LEAST_DENSE_BITS = 4000  # likewise
+NOISE = 0.1  # its norm, beside the clusters of the channel that has no budget
 STRAY_BITS = 300
 STRAYS = 3
 
@@ -36,10 +41,11 @@ class Case(NamedTuple):
     name: str
     bits: int
     report: np.ndarray  # uint8 [byte]
+    framed: np.ndarray | None = None  # uint8 [byte]: what is sent, if that is more than the report
 
 
 def of_channels(codec: PathCodec, link: Link) -> Iterator[Case]:
-    """Each is from the real encoder, but for the strays, which are random bits."""
+    """Each is from the real encoder, but for the strays, which are random bits, and those that are `written`."""
     rng = Stream.of(0, Purpose.VALIDATE).generator()
     least = codec.least_bits(link)
     frames = [coder.frame for coder in codec.layout(link, least).coders]
@@ -69,6 +75,13 @@ def of_channels(codec: PathCodec, link: Link) -> Iterator[Case]:
     if codec.layout(link, MAX_BITS).flag_bits != NO_FLAG:
         yield from _linear(codec, channel(_clusters(frame.space, rng)))
     yield from _strays(least, rng)
+    noisy = channel(_clusters(frame.space, rng) + NOISE * _scatter(frame.space, rng, decays=False))
+    noisy.noise_powers = np.full((1, 1), NOISE**2 / link.entries)
+    yield _without_budget(codec, noisy)
+    layout = codec.layout(link, MAX_BITS)
+    most_paths = written.weak_paths(frame.space, MAX_PATHS, rng)
+    payload = written.of_channel(layout.coders[0], most_paths, layout.own_bits)
+    yield Case("most_paths", MAX_BITS, _behind(0, layout.variant_bits, payload, MAX_BITS))
 
 
 def of_precoders(codec: PrecoderCodec, link: Link) -> Iterator[Case]:
@@ -86,6 +99,26 @@ def of_precoders(codec: PrecoderCodec, link: Link) -> Iterator[Case]:
         yield case(f"sparse_{least + extra}", _clusters(coder.space, rng), least + extra)
     yield case("diffuse", _scatter(coder.space, rng, decays=True), least + EXTRA_BITS[-1])
     yield from _strays(least, rng)
+    chosen = case("rank_auto", _clusters(coder.space, rng), least + EXTRA_BITS[1])
+    yield chosen._replace(framed=_behind(link.receivers - 1, RANK_BITS, chosen.report, RANK_BITS + chosen.bits))
+    most_paths = written.weak_paths(coder.space, MAX_PATHS, rng)
+    yield Case("most_paths", MAX_BITS, written.of_precoders(coder, most_paths, MAX_BITS))
+    if link.receivers > 1:
+        bits = least + EXTRA_BITS[-1]
+        yield Case("rank_deficient", bits, written.of_precoders(coder, written.rank_deficient(coder.space, rng), bits))
+
+
+def _behind(header: int, header_bits: int, payload: np.ndarray, bits: int) -> np.ndarray:
+    """`header` and then `payload`, in `bits` bits: uint8 [byte]."""
+    return sharing.join_payloads(np.array([header]), header_bits, payload[None], 1, bits)[0]
+
+
+def _without_budget(codec: PathCodec, csi: Csi) -> Case:
+    """A report of varying length. Paths end where only noise is left, so it has zeros to leave out."""
+    bits = codec.usual_bits(csi.link)
+    rows = codec.encode_reports(csi, bits)
+    reports = replace(codec.empty_reports(csi.link, None), rows=rows[:, None])
+    return Case("no_budget", bits, rows[0], np.frombuffer(reports.payloads[0], np.uint8))
 
 
 def _linear(codec: PathCodec, csi: Csi) -> Iterator[Case]:
@@ -94,9 +127,8 @@ def _linear(codec: PathCodec, csi: Csi) -> Iterator[Case]:
     least = codec.least_bits(csi.link) + codec.trained.linear.least_bits(csi.link)
     for bits in least + EXTRA_BITS[0], least + EXTRA_BITS[-1]:
         layout = codec.layout(csi.link, bits)
-        payloads = codec.trained.encode(csi, layout.own_bits, layout.flag_bits)
-        reports = sharing.join_payloads(np.zeros(1, np.int64), layout.variant_bits, payloads, 1, bits)
-        yield Case(f"linear_{bits}", bits, reports[0])
+        payload = codec.trained.encode(csi, layout.own_bits, layout.flag_bits)[0]
+        yield Case(f"linear_{bits}", bits, _behind(0, layout.variant_bits, payload, bits))
 
 
 def _strays(least: int, rng: np.random.Generator) -> Iterator[Case]:

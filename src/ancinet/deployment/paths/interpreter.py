@@ -3,19 +3,26 @@
 That shows every step of the real decoder, and adds nothing to its compiled loops.
 """
 
+import dis
 from collections.abc import Callable
 from functools import wraps
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from numba.core.dispatcher import Dispatcher
+
+from ancinet.multipath.syntax import Tables
 
 Watcher = Callable[[tuple[Any, ...], Any], None]  # of a call's arguments and its result
 
 
-class Interpreter:
-    """Python keeps an integer's width where Numba widens it, so tables that are multiplied must come as int64."""
+def widened(tables: Tables) -> Tables:
+    """As interpreted code needs them: NumPy keeps an integer's width in a product, where Numba widens it."""
+    return Tables._make(each.astype(np.int64) if isinstance(each, np.ndarray) else each for each in tables)
 
+
+class Interpreter:
     def __init__(self) -> None:
         self._watchers: dict[CodeType, Watcher] = {}
         self._copies: dict[Any, Any] = {}
@@ -40,7 +47,8 @@ class Interpreter:
         if function in self._copies:
             return self._copies[function]
         code = function.__code__
-        names = {name: self.plain(function.__globals__[name]) for name in code.co_names if name in function.__globals__}
+        used = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
+        names = {name: self.plain(function.__globals__[name]) for name in used & function.__globals__.keys()}
         cells = tuple(CellType(self.plain(cell.cell_contents)) for cell in function.__closure__ or ())
         copy = FunctionType(code, function.__globals__ | names, argdefs=function.__defaults__, closure=cells)
 

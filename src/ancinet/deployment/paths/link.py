@@ -34,9 +34,9 @@ def _link_of(codec: Codec, data: Any, reading: ReadOptions, options: LinkOptions
     check_options_apply(reading, data)
     settings = {"num_subcarriers": options.subcarriers, "user_antennas": options.user_antennas}
     settings = {name: value for name, value in settings.items() if value is not None}
-    for name in () if is_scenario(data) else settings:
-        raise AncinetError(f"{flag(name.removeprefix('num_'))} does not apply: the data has its own link")
     if not is_scenario(data):
+        for name in settings:
+            raise AncinetError(f"{flag(name.removeprefix('num_'))} does not apply: the data has its own link")
         codec.check_rows(reading.delay_rows)
     wants_precoders = codec.task == "precoder"
     stream = Stream.of(0, Purpose.VALIDATE)

@@ -14,24 +14,28 @@ from ancinet.csi.link import Link
 from ancinet.deployment.files import as_parts
 from ancinet.deployment.paths.cases import Case
 from ancinet.deployment.paths.formats import Arrays
+from ancinet.deployment.paths.interpreter import widened
 from ancinet.deployment.paths.trace import Trace
 from ancinet.multipath import channel_kernels, records, residual, residual_kernels, syntax
 from ancinet.multipath.coder import PathCoder
 from ancinet.multipath.geometry import MAX_AXES, POLAR_PLANES, Space
 from ancinet.multipath.records import PathSets
-from ancinet.multipath.syntax import Tables
 
 
 def of_channel(codec: PathCodec, link: Link, case: Case) -> Arrays:
     layout = codec.layout(link, case.bits)
     variants, payloads = sharing.split_payloads(case.report[None], layout.variant_bits, 1, case.bits)
     is_linear = PathSite.is_linear(payloads, layout.flag_bits)[0]
-    vector = {"bits": case.bits, "report": case.report, "variant": variants[0], "is_linear": is_linear}
+    vector = _input(case) | {"variant": variants[0], "is_linear": is_linear}
     if codec.trained and is_linear:
         vector |= _of_linear_payload(codec.trained, link, layout, payloads)
     else:
         vector |= _of_path_payload(layout.coders[variants[0]], payloads, layout.own_bits)
-    return vector | {"channel": as_parts(codec.decode_reports(case.report[None], case.bits, link).values[0, 0])}
+    decoded = codec.decode_reports(case.report[None], case.bits, link)
+    vector["channel"] = as_parts(decoded.values[0, 0])
+    if case.framed is not None:  # this one vector runs from the bytes on the air to a plain array
+        vector["delay_rows"] = as_parts(decoded.plain)
+    return vector
 
 
 def of_precoders(codec: PrecoderCodec, link: Link, case: Case) -> Arrays:
@@ -39,29 +43,37 @@ def of_precoders(codec: PrecoderCodec, link: Link, case: Case) -> Arrays:
     trace = Trace()
     parsed = trace.run(records.new_records, coder.space)
     reader = trace.run(rc.start, rc.READ, case.report)
-    trace.run(syntax.code_paths, reader, coder.space, _widened(coder.tables), parsed, case.bits)
-    vector = {"bits": case.bits, "report": case.report, "symbols": trace.symbols}
+    trace.run(syntax.code_paths, reader, coder.space, widened(coder.tables), parsed, case.bits)
+    vector = _input(case) | {"symbols": trace.symbols}
     vector |= _of_paths(trace, coder.space, parsed, coder.paths(case.report[None], case.bits))
     return vector | {"precoders": as_parts(codec.decode_reports(case.report[None], case.bits, link).values[0, 0])}
+
+
+def _input(case: Case) -> Arrays:
+    arrays = {"bits": case.bits, "report": case.report}
+    if case.framed is not None:
+        arrays["framed"] = case.framed
+    return arrays
 
 
 def _of_path_payload(coder: PathCoder, payloads: np.ndarray, bits: int) -> Arrays:
     """`payloads` is one payload, uint8 [1, byte]."""
     paths, _, have_residuals = coder.read(payloads, bits)
+    form = coder.form(bits)
     trace = Trace()
     starts = trace.calls_of(channel_kernels.code_start)
-    settings = coder.space, _widened(coder.tables), coder.form(bits)
+    settings = coder.space, widened(coder.tables), form
     of_residual = {}
     if have_residuals[0]:
         of_residual = _residual_integers(trace, settings, payloads[0])
-        image = residual.read(coder.space, coder.tables, coder.form(bits), payloads[0])
+        image = residual.read(coder.space, coder.tables, form, payloads[0])
         of_residual["residual"] = _by_axis(coder.space, image)
     else:
         reader = trace.run(rc.start, rc.READ, payloads[0])
-        trace.run(
-            channel_kernels.code_start, reader, *settings, 0.0, 0, trace.run(records.new_records, coder.space), False
-        )
-    (*_, parsed, _), start = starts[0]
+        blank = trace.run(records.new_records, coder.space)
+        trace.run(channel_kernels.code_start, reader, *settings, 0.0, 0, blank, False)
+    start = starts[0].result
+    *_, parsed, _ = starts[0].arguments  # the records, which that call has filled
     step = round(start.octave * trace.run(channel_kernels.steps_per_octave, bits))
     header = {"symbols": trace.symbols, "step": step, "has_residual": start.has_residual}
     return header | _of_paths(trace, coder.space, parsed, paths) | of_residual
@@ -136,10 +148,6 @@ def _of_linear_payload(site: PathSite, link: Link, layout: Layout, payloads: np.
         "linear_levels": levels,
         "linear_codewords": codewords,
     }
-
-
-def _widened(tables: Tables) -> Tables:
-    return Tables._make(each.astype(np.int64) if isinstance(each, np.ndarray) else each for each in tables)
 
 
 def _by_axis(space: Space, image: np.ndarray) -> np.ndarray:
