@@ -17,9 +17,8 @@ from ancinet.networks.orientation import Orientation
 from ancinet.sources.base import MemorySource
 from ancinet.sources.pairs import Pairs
 from ancinet.training import backends, loop
-from ancinet.training.codewords import Quantised
 from ancinet.training.precoder_data import Symmetries
-from ancinet.training.precoder_rounding import EntropyRounding, TwoBitRounding
+from ancinet.training.rounding import EntropyRounding, TwoBitRounding
 
 PANEL = Panel(4, 2, 2)
 SUBBANDS = 5
@@ -251,7 +250,7 @@ def test_the_entropy_coder_gives_training_no_reason_to_inflate_codewords():
     rng = np.random.default_rng(0)
     examples = (rng.normal(size=(500, 20)) * np.geomspace(3, 0.1, 20)).astype(np.float32)
     examples -= examples.mean(axis=0)
-    quantised = Quantised(UnscaledQuantiser.fit(examples, rng), 40)
+    quantiser = UnscaledQuantiser.fit(examples, rng)
     codewords = torch.tensor(examples)
 
     def slope(rounding):
@@ -260,6 +259,7 @@ def test_the_entropy_coder_gives_training_no_reason_to_inflate_codewords():
         (rounding(codewords * gain) / gain - codewords).norm().log().backward()
         return float(gain.grad)
 
-    rounding = EntropyRounding(quantised, examples)
-    torch.testing.assert_close(rounding(codewords), quantised(codewords))
-    assert (slope(quantised), slope(rounding)) == pytest.approx((-1, 0), abs=0.01)
+    rounding = EntropyRounding(quantiser, 40, examples)
+    rounded, _ = quantiser.unpack(quantiser.pack(examples, np.ones(500), 40), 40)
+    torch.testing.assert_close(rounding(codewords), torch.from_numpy(rounded))
+    assert slope(rounding) == pytest.approx(0, abs=0.01), "with the error as a constant it would be -1"

@@ -232,3 +232,9 @@ def test_a_network_of_the_users_own_is_imported_only_when_named(run, oblong):
 def test_klt_gives_its_known_score():
     (_, found) = ancinet.evaluate(ancinet.train("indoor", codec="klt", ratio="1/16", cnr=10))
     assert found.nmse_db == pytest.approx(-8.7, abs=0.3)
+
+
+def test_tuning_for_few_bits_improves_a_shipped_model(clean):
+    shipped = ancinet.load("ancinet-lite-indoor-16")
+    tuned = ancinet.train("indoor", init=shipped, bits=128, epochs=0.015, cnr=10)
+    assert score(tuned, clean, 128) < score(shipped, clean, 128) - 0.3

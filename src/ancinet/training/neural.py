@@ -27,13 +27,14 @@ from ancinet.training import ranks, rate_search, starting
 from ancinet.training.assembly import Assembly, named_models
 from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
-from ancinet.training.codewords import Quantised, fit_quantiser
+from ancinet.training.codewords import first_outputs, fit_quantiser
 from ancinet.training.data import TrainingData
 from ancinet.training.loop import Budget, Trainer
 from ancinet.training.losses import chosen_loss
 from ancinet.training.outcome import learned_nothing, outcome
 from ancinet.training.rates import lacks_rate, recipe_of
 from ancinet.training.recipes import Recipe
+from ancinet.training.rounding import EntropyRounding
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -68,6 +69,7 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
 class NeuralTraining:
     codec_class = NeuralCodec
     quantiser_class: Any = Quantiser
+    _trained_quantiser: Any = None  # the one that was in the loop, which suits the network better than a new fit
 
     def __init__(
         self,
@@ -227,11 +229,22 @@ class NeuralTraining:
             teacher = self.models["teacher"].network.handset
             return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, teacher, of_denoiser)
         if name == "quantised":
-            layers.insert(-1, Quantised(self._quantiser(), int(self.options.bits or 0)))
+            layers.insert(-1, self._rounding())
         at_output = of_denoiser + of_decoder
         return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=at_output, loss=self.loss)
 
+    def _rounding(self) -> EntropyRounding:
+        """The last stage's quantiser. That of an `--init` model has seen more codewords than a short run can afford."""
+        start = None if "decoder" in self.models else self.models.get("init")
+        if start and type(start.quantiser) is self.quantiser_class and start.codeword_size == self.size:
+            self._trained_quantiser = start.quantiser
+        self._trained_quantiser = self._quantiser()
+        examples = first_outputs(self.network.handset, self.data, self._affordable(16, 512, 4096), self.device)
+        return EntropyRounding(self._trained_quantiser, int(self.options.bits or 0), examples)
+
     def _quantiser(self) -> Quantiser:
+        if self._trained_quantiser is not None:
+            return self._trained_quantiser
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
         count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)

@@ -29,14 +29,13 @@ from ancinet.sources.pairs import SLOW_SCENARIO_USERS, Pairs
 from ancinet.training.assembly import named_models
 from ancinet.training.batches import as_tensor
 from ancinet.training.checkpoint import RunState
-from ancinet.training.codewords import Quantised, first_outputs
 from ancinet.training.loop import Progress
 from ancinet.training.losses import sample_sgcs
 from ancinet.training.neural import DEFAULT_MINUTES, FIRST_LOOK, NeuralTraining
 from ancinet.training.precoder_codeword import choose_codeword
 from ancinet.training.precoder_data import PrecoderData
-from ancinet.training.precoder_rounding import EntropyRounding, TwoBitRounding
 from ancinet.training.rates import recipe_of
+from ancinet.training.rounding import TwoBitRounding
 from ancinet.training.run import Run
 from ancinet.training.step import SampleErrors, Stage
 
@@ -104,7 +103,6 @@ def missed_shares(outputs: Tensor, targets: Tensor) -> SampleErrors:
 class PrecoderTraining(NeuralTraining):
     codec_class = NeuralPrecoderCodec
     quantiser_class: Any = UnscaledQuantiser
-    _trained_quantiser: Any = None  # the one that was in the loop, which suits the network better than a new fit
 
     @torch.no_grad()
     def _already_works(self, network: Autoencoder) -> bool:
@@ -118,16 +116,7 @@ class PrecoderTraining(NeuralTraining):
         stage = super()._stage(name)
         if name == "imitation":
             return stage
-        if name == "quantised":
-            *handset, quantised, decoder = stage.module.children()
-            assert isinstance(quantised, Quantised)
-            self._trained_quantiser = quantised.quantiser
-            examples = first_outputs(self.network.handset, self.data, self._affordable(16, 256, 4096), self.device)
-            stage = replace(stage, module=nn.Sequential(*handset, EntropyRounding(quantised, examples), decoder))
         return replace(stage, measure=missed_shares, order=1.0)
-
-    def _quantiser(self) -> Any:
-        return self._trained_quantiser or super()._quantiser()
 
 
 class TwoBitTraining(PrecoderTraining):

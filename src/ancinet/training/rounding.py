@@ -1,14 +1,11 @@
-"""The precoder networks' quantisers as layers that gradients pass through."""
+"""The quantisers, as layers that gradients pass through."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ancinet.bitstream.precoder_quantisers import (
-    LEVELS,
-    from_levels,
-)
-from ancinet.training.codewords import Quantised
+from ancinet.bitstream.precoder_quantisers import LEVELS, from_levels
+from ancinet.bitstream.quantiser import Quantiser
 
 TINY = 1e-12
 
@@ -31,23 +28,30 @@ class TwoBitRounding(nn.Module):
 
 
 class EntropyRounding(nn.Module):
-    """`quantised` on codewords [sample, size], with a gradient that knows what a larger codeword costs.
+    """`quantiser` at `bits` on codewords [sample, size], with a gradient that knows what a larger codeword costs.
 
     At a fixed budget it gets a coarser step. If the error passed for a constant, growth would seem to drown it, and
     the codewords would grow without end. `examples` [sample, size] are codewords of training samples.
     """
 
-    def __init__(self, quantised: Quantised, examples: np.ndarray) -> None:
+    def __init__(self, quantiser: Quantiser, bits: int, examples: np.ndarray) -> None:
         super().__init__()
-        self.quantised = quantised
-        self.mean = torch.tensor(quantised.quantiser.mean)
+        self.quantiser = quantiser
+        self.bits = bits
+        self.mean = torch.tensor(quantiser.mean)
         _, singular_values, axes = torch.linalg.svd(torch.tensor(examples) - self.mean, full_matrices=False)
         self.axes = axes.T
         self.variances = singular_values.square() / len(examples)
 
+    def _errors(self, codewords: Tensor) -> Tensor:
+        values = codewords.nan_to_num().numpy(force=True)
+        payloads = self.quantiser.pack(values, np.ones(len(values)), self.bits)
+        rounded, _ = self.quantiser.unpack(payloads, self.bits)
+        return torch.from_numpy(rounded - values).to(codewords)
+
     def forward(self, codewords: Tensor) -> Tensor:
         values = codewords.float()
-        errors = (self.quantised(values) - values).detach()
+        errors = self._errors(values)
         distortions = errors.square().mean(dim=1, keepdim=True)
         coordinates = (values - self.mean.to(values)) @ self.axes.to(values)
         # What the coder pays for: each coordinate over its spread, or over the error where that hides it.
