@@ -1,8 +1,11 @@
 """AnciNet through this package against the same network in other runtimes, side by side in one process.
 
-python benchmarks/alternatives.py [--compile]    (OpenVINO joins in if it is installed)
+python benchmarks/alternatives.py [--compile] [--codec ancinet-plain-blocks]
+
+OpenVINO joins in if it is installed, and bfloat16 if the processor has it.
 """
 
+import argparse
 import copy
 import sys
 import tempfile
@@ -21,20 +24,28 @@ from ancinet.backends.runner import one_torch_thread, to_planes
 from ancinet.core.threads import thread_count
 from ancinet.deployment.halves import write_onnx
 from ancinet.training.recipes import FAST
-from ancinet.training.step import Stage, Stepper
+from ancinet.training.step import Stage, Stepper, training_precision
 
-BATCHES = 8, 32, 128
+BATCHES = 2, 8, 32, 128
 EAGER = "eager float32 PyTorch"
 
-codec = ancinet.load("ancinet-indoor-4")
-paths = ancinet.load("paths-indoor")
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--compile", action="store_true", help="add torch.compile, which takes a minute to set up")
+parser.add_argument("--codec", help="another of our networks, at the same ratio of 1/4")
+arguments = parser.parse_args()
+
+if arguments.codec:  # speed does not depend on how well it is trained
+    codec = ancinet.train("indoor", codec=arguments.codec, ratio="1/4", epochs=0.001, device="cpu")
+else:
+    codec = ancinet.load("ancinet-indoor-4", device="cpu")
+paths = ancinet.load("paths")
 noisy = ancinet.add_noise(ancinet.generate("indoor", 512, seed=1), 10, seed=2)
 planes = to_planes(noisy / (1.25 * np.abs(noisy).max(axis=(1, 2), keepdims=True))).contiguous()
 
 
 def runtimes(folder):
     """Each alternative as a function of planes, given its best settings."""
-    network = codec.network
+    network = copy.deepcopy(codec).network  # a codec that has lent its own looks for edits at every call
     tuned = folded(network).to(memory_format=torch.channels_last)
     write_onnx(folded(network), {"planes": planes[:2]}, ["recovered"], folder / "whole.onnx")
     options = onnxruntime.SessionOptions()
@@ -42,21 +53,34 @@ def runtimes(folder):
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would steal the next case's cores
     session = onnxruntime.InferenceSession(folder / "whole.onnx", options)
 
-    def in_bfloat16(module):
-        return torch.autocast("cpu", torch.bfloat16)(lambda x: module(x.contiguous(memory_format=torch.channels_last)))
+    has_bfloat16 = training_precision(torch.device("cpu")) == torch.bfloat16
+    precision = "bfloat16" if has_bfloat16 else "float32"
 
-    found = {EAGER: network, "PyTorch, folded, bfloat16": in_bfloat16(tuned)}
+    def at_its_best(module):
+        autocast = torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16)
+        return autocast(lambda x: module(x.contiguous(memory_format=torch.channels_last)))
+
+    found = {EAGER: network, f"PyTorch, folded, {precision}": at_its_best(tuned)}
     found["ONNX Runtime"] = lambda x: session.run(None, {"planes": x.numpy()})
-    if "--compile" in sys.argv:
-        found["torch.compile, bfloat16"] = in_bfloat16(torch.compile(tuned, dynamic=True))
+    if arguments.compile:
+        found[f"torch.compile, {precision}"] = at_its_best(torch.compile(tuned, dynamic=True))
     if find_spec("openvino"):
         sys.modules["openvino_telemetry"] = None  # it would report usage over the network
         import openvino
 
-        for name, kind in ("float32", "f32"), ("bfloat16", "bf16"):
-            model = openvino.Core().compile_model(folder / "whole.onnx", "CPU", {"INFERENCE_PRECISION_HINT": kind})
-            found[f"OpenVINO, {name}"] = lambda x, model=model: model(x.numpy())
+        for kind in ["f32", "bf16"] if has_bfloat16 else ["f32"]:
+            found[f"OpenVINO, {kind}"] = with_openvino(openvino.Core(), folder / "whole.onnx", kind)
     return found
+
+
+def with_openvino(core, path, kind):
+    """A model for each batch size, since fixed shapes are its fastest."""
+    compiled = {}
+    for batch in 1, *BATCHES:
+        model = core.read_model(path)
+        model.reshape([batch, *planes.shape[1:]])
+        compiled[batch] = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": kind})
+    return lambda x: compiled[len(x)](x.numpy())
 
 
 def round_trip(model, channels, bits):

@@ -59,7 +59,7 @@ class HeldNetwork:
             return None
         checksum = zlib.crc32(repr(self.modules).encode())
         for tensor in self.modules.state_dict().values():
-            checksum = zlib.crc32(tensor.numpy(force=True).tobytes(), checksum)
+            checksum = zlib.crc32(tensor.numpy(force=True).ravel(), checksum)
         return checksum
 
     def weights(self) -> Tensors:

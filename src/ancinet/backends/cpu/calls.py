@@ -61,9 +61,9 @@ def _make_once(records: np.ndarray, crew: Any) -> None:
         elif call.kind == DENSE:
             direct.dense(call, crew)
         elif call.kind == TRANSFORM_TAPS:
-            fourier.transform_taps(call, crew)
+            fourier.transform_taps(call, crew.scratch)
         elif call.kind == RESTORE_TAPS:
-            fourier.restore_taps(call, crew)
+            fourier.restore_taps(call, crew.scratch)
         else:
             while takes_part(crew, call.samples * call.height * call.width):
                 _on_pixels(call, crew.first, crew.stop)

@@ -1,12 +1,13 @@
 """How threads share the calls of one sample, without a lock or the GIL.
 
-Each call is a few phases, such as transforming the rows, and each phase has a part for every member of the crew. A
-member takes its own part, then any that is still free, and waits only for parts that another has really begun. So a
-partner that comes late, or never, holds nothing up.
+Each call is a phase, with a part for every member of the crew, such as a band of rows. A member takes its own part,
+then any that is still free, and waits only for parts that another has really begun. So a partner that comes late, or
+never, holds nothing up.
 
 A `crew` is a record with the fields of `Crew`: one member's view of the work.
 """
 
+import os
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,14 +28,15 @@ BOARD_INTEGERS = 4
 # The states of the offer.
 NONE, OPEN, TAKEN = range(3)
 
-LINGER_PAUSES = 40_000  # about a millisecond, which bridges the Python between two samples
+# In the processor's cycles.
+SPIN_CYCLES = 20_000  # a longer wait means that the other thread may need this very core
+LINGER_CYCLES = 10_000_000  # a few milliseconds, which bridge the Python between two samples
 
 
 class Crew(NamedTuple):
     """One member's record. Addresses are plain integers."""
 
-    scratch: int  # its own
-    shared_scratch: int  # the leader's, which holds the transformed rows
+    scratch: int
     size: int = 1
     member: int = 0  # the leader is 0
     board: int = 0
@@ -51,7 +53,7 @@ CREW_RECORD = np.dtype([(name, np.int64) for name in Crew._fields], align=True)
 
 def alone(scratch: np.ndarray) -> np.ndarray:
     """The record of a thread that works by itself."""
-    return np.array([Crew(scratch.ctypes.data, scratch.ctypes.data)], CREW_RECORD)
+    return np.array([Crew(scratch.ctypes.data)], CREW_RECORD)
 
 
 @partial(step, result=types.int64)
@@ -76,10 +78,29 @@ def _pause(e: Emitter) -> None:
     e.call("llvm.x86.sse2.pause", ir.VoidType())
 
 
+@step
+def _give_way(e: Emitter) -> None:
+    if hasattr(os, "sched_yield"):  # Windows has none
+        e.call("sched_yield", ir.IntType(32))
+
+
+@partial(step, result=types.int64)
+def _cycles(e: Emitter) -> Value:
+    return e.call("llvm.readcyclecounter", ir.IntType(64))
+
+
 @partial(step, result=types.voidptr)
 def as_pointer(e: Emitter, address: Value) -> Value:
     """For `numba.carray`."""
     return e.pointer(address, ir.IntType(8))
+
+
+@inner
+def _idle(since: int) -> None:
+    """One turn of a wait that began at the cycle `since`."""
+    _pause()
+    if _cycles() - since > SPIN_CYCLES:
+        _give_way()
 
 
 @inner
@@ -101,8 +122,9 @@ def takes_part(crew: Any, count: int) -> bool:
             return True
     crew.phase += 1
     crew.tried = 0
+    since = _cycles()
     while _read(crew.board + PARTS_DONE) < crew.phase * crew.size:
-        _pause()
+        _idle(since)
     return False
 
 
@@ -120,18 +142,20 @@ def open_offer(crew: Any) -> None:
 def close_offer(crew: Any) -> None:
     """The leader goes on only once no partner can touch its memory."""
     if crew.size > 1 and not _replace(crew.board + OFFER, OPEN, NONE):
+        since = _cycles()
         while _read(crew.board + OFFER) != NONE:
-            _pause()
+            _idle(since)
 
 
 @inner
 def takes_offer(crew: Any) -> bool:
     """A partner waits a little for work."""
-    for _ in range(LINGER_PAUSES):
+    since = _cycles()
+    while 0 <= _cycles() - since < LINGER_CYCLES:
         if _read(crew.board + OFFER) == OPEN and _replace(crew.board + OFFER, OPEN, TAKEN):
             crew.phase = 0
             return True
-        _pause()
+        _idle(since)
     return False
 
 

@@ -48,15 +48,15 @@ def padded_bytes(call: Any) -> int:
 
 
 @inner
-def _pad(call: Any, sample: int, padded: int, by_row: int) -> None:
-    """Copy a sample inside its margins, through its gates if it has any. Spare lanes write zeros."""
+def _pad(call: Any, crew: Any, sample: int, padded: int, by_row: int) -> None:
+    """Copy the rows that `crew` needs inside their margins, through any gates. Spare lanes write zeros."""
     # The fields are read once, since the compiler cannot tell that the stores leave them alone.
     width = call.width
     inputs = call.inputs
     gates = call.gates
     slope = call.slope
     groups = groups_of(inputs)
-    for row in range(call.height):
+    for row in range(max(0, crew.first - call.reach_down), min(call.height, crew.stop + call.reach_down)):
         pixel = (sample * call.height + row) * width
         source = call.source + FLOAT_BYTES * pixel * inputs
         target = padded + (row + call.reach_down) * by_row + FLOAT_BYTES * call.reach_across * inputs
@@ -136,7 +136,7 @@ def convolve(call: Any, crew: Any) -> None:
     for sample in range(call.samples):
         while takes_part(crew, call.height):
             if has_margins or call.gates:
-                _pad(call, sample, padded, by_row)
+                _pad(call, crew, sample, padded, by_row)
                 source = padded
             else:
                 source = call.source + sample * call.height * by_row

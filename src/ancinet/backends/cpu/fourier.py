@@ -2,10 +2,10 @@
 
 A `call` is a record with the fields of `calls.Call`. Scratch space holds zeros, a line of pixels, each group of
 channels' tiles, and then a strip's rows. Among both tiles and rows, the inputs' groups come before the outputs'.
-A `crew` shares the rows, and then their bins.
+Each member of a `crew` takes a band of whole tiles, so that only the rows at its edge pass between cores.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -16,7 +16,6 @@ from ancinet.backends.cpu.emitter import FLOAT_BYTES, HALF_VECTOR_BYTES, LANES, 
 from ancinet.backends.cpu.finishing import finish_line
 from ancinet.backends.cpu.steps import (
     BIN_BYTES,
-    FEW_TILES,
     GROUP_BYTES,
     LINE_AT,
     MANY_TILES,
@@ -29,9 +28,17 @@ from ancinet.backends.cpu.steps import (
     TILES_BYTES,
     WIDE,
 )
-from ancinet.core.jit import inner
+from ancinet.core.jit import ZERO, inner
 
 BINS_AHEAD = 4  # how far ahead filters are prefetched
+
+
+class Band(NamedTuple):
+    """Consecutive rows of one sample."""
+
+    sample: int
+    top: int
+    bottom: int  # the first row after them
 
 
 @register_jitable
@@ -52,12 +59,8 @@ def scratch_bytes(groups: int, height: int) -> int:
 
 
 @inner
-def _transform_rows(call: Any, crew: Any, is_partner: bool, sample: int, left: int, span: int, rows: int) -> None:
-    """Transform `span` columns from `left`, of the source or its partner, into `rows` [group, row].
-
-    Like `_restore_rows`, it does the rows of the part that `crew` has taken.
-    """
-    line = crew.scratch + LINE_AT
+def _transform_rows(call: Any, is_partner: bool, band: Band, left: int, span: int, line: int, rows: int) -> None:
+    """Transform `span` columns from `left`, of the source or its partner, into `rows` [group, row]."""
     # The fields are read once, since the compiler cannot tell that the stores leave them alone.
     height = call.height
     width = call.width
@@ -78,8 +81,8 @@ def _transform_rows(call: Any, crew: Any, is_partner: bool, sample: int, left: i
     last = min(span, width - left)
     for column in range(WIDE):
         steps.clear(line + column * VECTOR_BYTES)
-    for row in range(crew.first, crew.stop):
-        pixel = (sample * height + row) * width + left
+    for row in range(band.top, band.bottom):
+        pixel = (band.sample * height + row) * width + left
         for group in range(groups):
             channel = group * LANES if group * LANES < channels else 0
             lanes = channels - channel
@@ -96,14 +99,14 @@ def _transform_rows(call: Any, crew: Any, is_partner: bool, sample: int, left: i
 
 
 @inner
-def _restore_rows(call: Any, crew: Any, sample: int, left: int, span: int, rows: int) -> None:
+def _restore_rows(call: Any, band: Band, left: int, span: int, scratch: int, rows: int) -> None:
     """Undo `_transform_rows` into the target, with the bias, the activation and the addend."""
-    line = crew.scratch + LINE_AT
-    for row in range(crew.first, crew.stop):
-        pixel = (sample * call.height + row) * call.width + left
+    line = scratch + LINE_AT
+    for row in range(band.top, band.bottom):
+        pixel = (band.sample * call.height + row) * call.width + left
         for group in range(groups_of(call.outputs)):
             steps.row_inverse(rows + (group * call.height + row) * ROW_BYTES, line)
-            finish_line(call, line, pixel, min(span, call.width - left), group, crew.scratch)
+            finish_line(call, line, pixel, min(span, call.width - left), group, scratch)
 
 
 @inner
@@ -149,10 +152,14 @@ def _multiply_tiles(call: Any, row_bin: int, count: int, scratch: int) -> None:
                 filters = bin_filters + group * HALF_VECTOR_BYTES
                 ahead = bin_filters + BINS_AHEAD * by_bin + group * inputs * VECTOR_BYTES
                 target = results + group * GROUP_BYTES
-                if count > FEW_TILES:
-                    steps.filter_many(tiles, inputs, filters, by_input, ahead, target)
+                if count > 4:
+                    steps.filter_6_tiles(tiles, inputs, filters, by_input, ahead, target)
+                elif count == 4:
+                    steps.filter_4_tiles(tiles, inputs, filters, by_input, ahead, target)
+                elif count == 3:
+                    steps.filter_3_tiles(tiles, inputs, filters, by_input, ahead, target)
                 else:
-                    steps.filter_few(tiles, inputs, filters, by_input, ahead, target)
+                    steps.filter_2_tiles(tiles, inputs, filters, by_input, ahead, target)
 
 
 @inner
@@ -170,52 +177,51 @@ def _restore_tiles(call: Any, rows: int, start: int, count: int, scratch: int) -
 
 
 @inner
-def _filter_bins(call: Any, crew: Any, input_rows: int) -> None:
-    """From the inputs' transformed rows to the outputs', for the bins that `crew` has taken."""
-    scratch = crew.scratch
+def _convolve_band(call: Any, band: Band, scratch: int) -> None:
+    columns = strip_step(call.width, call.reach_across)
     tile_step = TALL - 2 * call.reach_down
-    for row_bin in range(crew.first, crew.stop):
-        rows = input_rows + row_bin * BIN_BYTES
-        for start in range(0, call.height, MANY_TILES * tile_step):
-            count = min((call.height - start + tile_step - 1) // tile_step, MANY_TILES)
-            _transform_tiles(call, rows, start, count, scratch)
-            _multiply_tiles(call, row_bin, count, scratch)
-            if call.target:
-                _restore_tiles(call, rows, start, count, scratch)
+    line = scratch + LINE_AT
+    input_groups = groups_of(call.inputs)
+    input_rows = scratch + TILES_AT + (input_groups + groups_of(call.outputs)) * GROUP_BYTES
+    output_rows = input_rows + input_groups * call.height * ROW_BYTES
+    reached = Band(band.sample, max(0, band.top - call.reach_down), min(call.height, band.bottom + call.reach_down))
+    for left in range(0, call.width, columns):
+        # Numba compiles a function again for each literal argument, so constants are given NumPy's types.
+        _transform_rows(call, np.bool_(False), reached, left - call.reach_across, np.int64(WIDE), line, input_rows)
+        if call.partner:
+            _transform_rows(call, np.bool_(True), band, left, columns, line, output_rows)
+        for row_bin in range(ROW_BINS):
+            rows = input_rows + row_bin * BIN_BYTES
+            for start in range(band.top, band.bottom, MANY_TILES * tile_step):
+                count = min((band.bottom - start + tile_step - 1) // tile_step, MANY_TILES)
+                _transform_tiles(call, rows, start, count, scratch)
+                _multiply_tiles(call, row_bin, count, scratch)
+                if call.target:
+                    _restore_tiles(call, rows, start, count, scratch)
+        if call.target:
+            _restore_rows(call, band, left, columns, scratch, output_rows)
 
 
 @inner
 def convolve(call: Any, crew: Any) -> None:
-    """Fill the call's target, and add to its products, where it has them."""
-    columns = strip_step(call.width, call.reach_across)
-    input_groups = groups_of(call.inputs)
-    input_rows = crew.shared_scratch + TILES_AT + (input_groups + groups_of(call.outputs)) * GROUP_BYTES
-    output_rows = input_rows + input_groups * call.height * ROW_BYTES
-    # Numba compiles a function again for each literal argument, so constants are given NumPy's types.
+    """Fill the call's target, and add to its products, where it has them. Only a lone thread may have those."""
+    tile_step = TALL - 2 * call.reach_down
     for sample in range(call.samples):
-        for left in range(0, call.width, columns):
-            with_margin = left - call.reach_across
-            while takes_part(crew, call.height):
-                _transform_rows(call, crew, np.bool_(False), sample, with_margin, np.int64(WIDE), input_rows)
-                if call.partner:
-                    _transform_rows(call, crew, np.bool_(True), sample, left, columns, output_rows)
-            while takes_part(crew, np.int64(ROW_BINS)):
-                _filter_bins(call, crew, input_rows)
-            while call.target and takes_part(crew, call.height):
-                _restore_rows(call, crew, sample, left, columns, output_rows)
+        while takes_part(crew, (call.height + tile_step - 1) // tile_step):
+            band = Band(sample, crew.first * tile_step, min(crew.stop * tile_step, call.height))
+            _convolve_band(call, band, crew.scratch)
 
 
 @inner
-def transform_taps(call: Any, crew: Any) -> None:
+def transform_taps(call: Any, scratch: int) -> None:
     """Taps [input, row, column, output], as images, to half-precision filters [bin, part, input, output]."""
-    scratch = crew.scratch
     groups = groups_of(call.inputs)
     tile = scratch + TILES_AT
     rows = tile + GROUP_BYTES
     by_part = call.samples * groups * HALF_VECTOR_BYTES
     for sample in range(call.samples):
-        while takes_part(crew, call.height):
-            _transform_rows(call, crew, np.bool_(False), sample, np.int64(0), call.width, rows)
+        whole = Band(sample, ZERO, call.height)
+        _transform_rows(call, np.bool_(False), whole, ZERO, call.width, scratch + LINE_AT, rows)
         for row_bin in range(ROW_BINS):
             for group in range(groups):
                 source = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
@@ -225,9 +231,8 @@ def transform_taps(call: Any, crew: Any) -> None:
 
 
 @inner
-def restore_taps(call: Any, crew: Any) -> None:
+def restore_taps(call: Any, scratch: int) -> None:
     """The products that `convolve` has summed to taps [output, row, column, input]. It leaves the products zero."""
-    scratch = crew.scratch
     groups = groups_of(call.outputs)
     tile = scratch + TILES_AT
     rows = tile + GROUP_BYTES
@@ -240,5 +245,6 @@ def restore_taps(call: Any, crew: Any) -> None:
                 steps.take_products(products, by_bin, tile)
                 target = rows + group * call.height * ROW_BYTES + row_bin * BIN_BYTES
                 steps.column_inverse(tile, target, last=call.height, discard=scratch + LINE_AT)
-        while sample < call.samples and takes_part(crew, call.height):
-            _restore_rows(call, crew, sample, np.int64(0), call.width, rows)
+        if sample < call.samples:
+            whole = Band(sample, ZERO, call.height)
+            _restore_rows(call, whole, ZERO, call.width, scratch, rows)

@@ -26,7 +26,7 @@ class _Partner:
         self.lock = threading.Lock()
         self.board = np.zeros(crew.BOARD_INTEGERS, np.int64)
         self.board_address = self.board.ctypes.data
-        self.record = np.array([Crew(0, 0, size=2, member=1, board=self.board_address)], CREW_RECORD)
+        self.record = np.array([Crew(0, size=2, member=1, board=self.board_address)], CREW_RECORD)
         self.executor = ThreadPoolExecutor(1, "ancinet-partner")
         self.waiting: Future[None] | None = None
 
@@ -49,6 +49,7 @@ class SharedCalls:
         self.records, self.scratch = program.prepare()
         self.alone = crew.alone(self.scratch)
         self.partners_scratch = buffers.flat(len(self.scratch))
+        self.crew_partner: _Partner | None = None  # whom `crew` was made for
         self.seconds_alone = math.inf  # a sample
         self.runs_to_rest = FIRST_RUNS_ALONE
 
@@ -75,16 +76,22 @@ class SharedCalls:
         if not partner.lock.acquire(blocking=False):
             return False
         try:
-            scratch = self.scratch.ctypes.data
-            leader = Crew(scratch, scratch, size=2, board=partner.board_address)
-            partner.record[0] = leader._replace(
-                scratch=self.partners_scratch.ctypes.data,
-                member=1,
-                records=self.records.ctypes.data,
-                calls=len(self.records),
-            )
+            if self.crew_partner is not partner:
+                self._make_crew(partner)
+            partner.record[0] = self.crew[1]
             partner.wake()
-            calls.make_calls(self.records, np.array([leader], CREW_RECORD), source, target, samples)
+            calls.make_calls(self.records, self.crew, source, target, samples)
         finally:
             partner.lock.release()
         return True
+
+    def _make_crew(self, partner: _Partner) -> None:
+        leader = Crew(self.scratch.ctypes.data, size=2, board=partner.board_address)
+        second = leader._replace(
+            scratch=self.partners_scratch.ctypes.data,
+            member=1,
+            records=self.records.ctypes.data,
+            calls=len(self.records),
+        )
+        self.crew = np.array([leader, second], CREW_RECORD)
+        self.crew_partner = partner

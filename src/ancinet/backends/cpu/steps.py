@@ -16,8 +16,7 @@ WIDE = 36  # pixels in a row of a strip
 TALL = 12  # rows in a tile
 ROW_BINS = WIDE // 2
 BINS = ROW_BINS * TALL
-MANY_TILES = 6  # what 32 rows take under a 7×7 kernel
-FEW_TILES = 4  # and under a 5×5 one
+MANY_TILES = 6  # the most that are in hand at a time
 PRODUCT_ROWS = 4  # the channels that `add_products` takes at a time
 MATRIX_ROWS = 8  # the rows that `matrix_rows` takes at a time
 AHEAD = 64  # vectors to prefetch by: in training, images come from memory
@@ -230,6 +229,13 @@ def take_products(e: Emitter, products: Value, by_bin: Value, tile: Value) -> No
         e.store_complex(product, Complex(e.splat(0.0), e.splat(0.0)))
 
 
+def _parts_together(e: Emitter, tiles: int) -> list[tuple[int, ...]]:
+    """The parts of a product whose sums fit in the registers at one time."""
+    if e.has_many_registers:
+        return [(0, 1, 2)]
+    return [(0, 1), (2,)] if tiles <= 2 else [(0,), (1,), (2,)]
+
+
 def _filter_step(count: int) -> Any:
     @step
     def filter_tiles(
@@ -241,8 +247,7 @@ def _filter_step(count: int) -> Any:
         """
         lanes = inputs.type(LANES)
         sums = [[e.start_sum(e.splat(0.0)) for _ in range(3)] for _ in range(count)]
-        # Without many registers, the sums of only one part fit in them.
-        for parts in [(0, 1, 2)] if e.has_many_registers else [(0,), (1,), (2,)]:
+        for parts in _parts_together(e, count):
             with e.loop(inputs) as channel:
                 if 0 in parts:
                     e.prefetch(e.at(ahead, channel))
@@ -263,8 +268,11 @@ def _filter_step(count: int) -> Any:
     return filter_tiles
 
 
-filter_many = _filter_step(MANY_TILES)
-filter_few = _filter_step(FEW_TILES)
+# 32 rows take six tiles under a 7×7 kernel and four under a 5×5 one, and a crew of two halves these.
+filter_6_tiles = _filter_step(6)
+filter_4_tiles = _filter_step(4)
+filter_3_tiles = _filter_step(3)
+filter_2_tiles = _filter_step(2)
 
 
 @step
