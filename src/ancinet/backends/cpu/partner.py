@@ -50,6 +50,7 @@ class SharedCalls:
         self.alone = crew.alone(self.scratch)
         self.partners_scratch = buffers.flat(len(self.scratch))
         self.crew_partner: _Partner | None = None  # whom `crew` was made for
+        self.has_spare_core = has_spare_core()
         self.seconds_alone = math.inf  # a sample
         self.runs_to_rest = FIRST_RUNS_ALONE
 
@@ -68,7 +69,7 @@ class SharedCalls:
             self.runs_to_rest = REST_RUNS
 
     def _wants_partner(self) -> bool:
-        return self.runs_to_rest <= 0 and self.seconds_alone > WORTH_SECONDS and has_spare_core()
+        return self.runs_to_rest <= 0 and self.seconds_alone > WORTH_SECONDS and self.has_spare_core
 
     def _run_with_partner(self, source: int, target: int, samples: int) -> bool:
         """Return False, with nothing done, if another thread has the partner."""
