@@ -20,19 +20,21 @@ from ancinet.core.archive import under
 from ancinet.core.arrays import chunk_rows
 from ancinet.core.errors import AncinetError, whole_number
 from ancinet.core.options import flag
+from ancinet.networks.autoencoder import Autoencoder
 from ancinet.networks.layers import Encoder
 from ancinet.sources.pairs import Pairs
 from ancinet.training import ranks, rate_search, starting
 from ancinet.training.assembly import Assembly, named_models
 from ancinet.training.batches import as_tensor, prepare
 from ancinet.training.checkpoint import RunState, load_checkpoint
-from ancinet.training.codewords import Quantised, fit_quantiser
+from ancinet.training.codewords import first_outputs, fit_quantiser
 from ancinet.training.data import TrainingData
 from ancinet.training.loop import Budget, Trainer
 from ancinet.training.losses import chosen_loss
 from ancinet.training.outcome import learned_nothing, outcome
 from ancinet.training.rates import lacks_rate, recipe_of
-from ancinet.training.recipes import MIN_BATCH, Recipe
+from ancinet.training.recipes import Recipe
+from ancinet.training.rounding import EntropyRounding
 from ancinet.training.run import Run, plain
 from ancinet.training.step import Stage
 
@@ -40,14 +42,13 @@ DEFAULT_MINUTES = 10.0
 STAGE_SHARES = {"denoiser": 1.0, "imitation": 1.5, "codec": 4.0, "end-to-end": 4.0, "quantised": 1.5}
 DENOISER_ORDER = 0.2
 CODEC_ORDER = 0.75
+FIRST_LOOK = 16  # samples
 
 
 def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> NeuralCodec:
     """What `NeuralCodec.fit` does."""
     name = options.codec or (CUSTOM if options.network else "ancinet")
     device = choose_device(options.device)
-    if options.batch is not None:
-        whole_number(options.batch, "--batch", MIN_BATCH)
     models = named_models(options, pairs)
     if options.loss == "sgcs":
         raise AncinetError("--loss sgcs scores precoders: add --rank")
@@ -60,15 +61,15 @@ def train_network(pairs: Pairs, options: NeuralOptions, run: Run | None) -> Neur
     sizes = [model.codeword_size for role, model in models.items() if role != "denoiser"]
     size = sizes[0] if sizes and options.ratio is None else options.codeword_size(images.shape)
     data = TrainingData(images, recipe_of(options, name))
-    with device_memory(), working_on(device, pairs.options.seed) if device.type == "cuda" else nullcontext():
-        codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
+    codec = NeuralTraining(options, name, size, data, models, device).run(run or Run())
     codec.site = site
-    return codec.to(options.device)
+    return codec
 
 
 class NeuralTraining:
     codec_class = NeuralCodec
     quantiser_class: Any = Quantiser
+    _trained_quantiser: Any = None  # the one that was in the loop, which suits the network better than a new fit
 
     def __init__(
         self,
@@ -102,6 +103,13 @@ class NeuralTraining:
         return recipe.on_gpu(None if self.minutes else self.epoch_samples)
 
     def run(self, run: Run) -> NeuralCodec:
+        """The trained codec, on the device that the options name."""
+        on_gpu = working_on(self.device, self.pair_options.seed) if self.device.type == "cuda" else nullcontext()
+        with device_memory(), on_gpu:
+            codec = self._run_stages(run)
+        return codec.to(self.options.device)
+
+    def _run_stages(self, run: Run) -> NeuralCodec:
         device = self.device
         recipe = self.data.recipe
         state, tensors = load_checkpoint(run)
@@ -150,9 +158,14 @@ class NeuralTraining:
         return min(max(self.effort // fraction, least), most)
 
     def _assemble(self) -> Any:
-        self.assembly = Assembly(self.options, self.name, self.size, self.data, self.models)
+        self.assembly = Assembly(self.options, self.name, self.size, self.data, self.models, self._already_works)
         self.assembly.borrow(self._affordable(20, 256, 4096), self.device)
         return self.assembly.network
+
+    def _already_works(self, network: Autoencoder) -> bool:
+        """Whether its class has loaded trained weights, which a start would spoil."""
+        batch = prepare(self.data.pairs(0, FIRST_LOOK))
+        return starting.already_works(network, as_tensor(batch.inputs), as_tensor(batch.targets))
 
     def _stage_names(self) -> list[str]:
         options = self.options
@@ -216,11 +229,22 @@ class NeuralTraining:
             teacher = self.models["teacher"].network.handset
             return Stage(name, nn.Sequential(*layers[:-1]), CODEC_ORDER, front, teacher, of_denoiser)
         if name == "quantised":
-            layers.insert(-1, Quantised(self._quantiser(), int(self.options.bits or 0)))
+            layers.insert(-1, self._rounding())
         at_output = of_denoiser + of_decoder
         return Stage(name, nn.Sequential(*layers), CODEC_ORDER, front, output_parameters=at_output, loss=self.loss)
 
+    def _rounding(self) -> EntropyRounding:
+        """The last stage's quantiser. That of an `--init` model has seen more codewords than a short run can afford."""
+        start = None if "decoder" in self.models else self.models.get("init")
+        if start and type(start.quantiser) is self.quantiser_class and start.codeword_size == self.size:
+            self._trained_quantiser = start.quantiser
+        self._trained_quantiser = self._quantiser()
+        examples = first_outputs(self.network.handset, self.data, self._affordable(16, 512, 4096), self.device)
+        return EntropyRounding(self._trained_quantiser, int(self.options.bits or 0), examples)
+
     def _quantiser(self) -> Quantiser:
+        if self._trained_quantiser is not None:
+            return self._trained_quantiser
         if "decoder" in self.models:
             return self.models["decoder"].quantiser
         count = 256 if self.options.denoiser_only else self._affordable(16, 256, 16384)

@@ -1,20 +1,21 @@
 """How threads share the calls of one sample, without a lock or the GIL.
 
-Each call is a few phases, such as transforming the rows, and each phase has a part for every member of the crew. A
-member takes its own part, then any that is still free, and waits only for parts that another has really begun. So a
-partner that comes late, or never, holds nothing up.
+Each call is a phase, with a part for every member of the crew, such as a band of rows. A member takes its own part,
+then any that is still free, and waits only for parts that another has really begun. So a partner that comes late, or
+never, holds nothing up.
 
 A `crew` is a record with the fields of `Crew`: one member's view of the work.
 """
 
+import os
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from ancinet.backends.cpu.emitter import Emitter, Value, step
 from ancinet.core.jit import inner
 
 # The board is a few shared integers. These are their offsets in bytes.
@@ -27,14 +28,15 @@ BOARD_INTEGERS = 4
 # The states of the offer.
 NONE, OPEN, TAKEN = range(3)
 
-LINGER_PAUSES = 40_000  # about a millisecond, which bridges the Python between two samples
+# In the processor's cycles.
+SPIN_CYCLES = 20_000  # a longer wait means that the other thread may need this very core
+LINGER_CYCLES = 10_000_000  # a few milliseconds, which bridge the Python between two samples
 
 
 class Crew(NamedTuple):
     """One member's record. Addresses are plain integers."""
 
-    scratch: int  # its own
-    shared_scratch: int  # the leader's, which holds the transformed rows
+    scratch: int
     size: int = 1
     member: int = 0  # the leader is 0
     board: int = 0
@@ -51,57 +53,54 @@ CREW_RECORD = np.dtype([(name, np.int64) for name in Crew._fields], align=True)
 
 def alone(scratch: np.ndarray) -> np.ndarray:
     """The record of a thread that works by itself."""
-    return np.array([Crew(scratch.ctypes.data, scratch.ctypes.data)], CREW_RECORD)
+    return np.array([Crew(scratch.ctypes.data)], CREW_RECORD)
 
 
-def _integer_at(builder: ir.IRBuilder, address: Any) -> Any:
-    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+@partial(step, result=types.int64)
+def _read(e: Emitter, address: Value) -> Value:
+    return e.builder.load_atomic(e.pointer(address, address.type), "acquire", INTEGER_BYTES)
 
 
-@intrinsic
-def _read(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_integer_at(builder, values[0]), "acquire", 8)
-
-    return types.int64(types.int64), generate
+@step
+def _increment(e: Emitter, address: Value) -> None:
+    e.builder.atomic_rmw("add", e.pointer(address, address.type), address.type(1), "seq_cst")
 
 
-@intrinsic
-def _increment(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _integer_at(builder, values[0]), values[0].type(1), "seq_cst")
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic
-def _replace(typing_context: Any, address: Any, old: Any, new: Any) -> Any:
+@partial(step, result=types.boolean)
+def _replace(e: Emitter, address: Value, old: Value, new: Value) -> Value:
     """Put `new` in the place of `old`, and return whether that was there."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        outcome = builder.cmpxchg(_integer_at(builder, values[0]), values[1], values[2], "seq_cst")
-        return builder.extract_value(outcome, 1)
-
-    return types.boolean(types.int64, types.int64, types.int64), generate
+    outcome = e.builder.cmpxchg(e.pointer(address, address.type), old, new, "seq_cst")
+    return e.builder.extract_value(outcome, 1)
 
 
-@intrinsic
-def _pause(typing_context: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
-
-    return types.none(), generate
+@step
+def _pause(e: Emitter) -> None:
+    e.call("llvm.x86.sse2.pause", ir.VoidType())
 
 
-@intrinsic
-def as_pointer(typing_context: Any, address: Any) -> Any:
+@step
+def _give_way(e: Emitter) -> None:
+    if hasattr(os, "sched_yield"):  # Windows has none
+        e.call("sched_yield", ir.IntType(32))
+
+
+@partial(step, result=types.int64)
+def _cycles(e: Emitter) -> Value:
+    return e.call("llvm.readcyclecounter", ir.IntType(64))
+
+
+@partial(step, result=types.voidptr)
+def as_pointer(e: Emitter, address: Value) -> Value:
     """For `numba.carray`."""
+    return e.pointer(address, ir.IntType(8))
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], cgutils.voidptr_t)
 
-    return types.voidptr(types.int64), generate
+@inner
+def _idle(since: int) -> None:
+    """One turn of a wait that began at the cycle `since`."""
+    _pause()
+    if _cycles() - since > SPIN_CYCLES:
+        _give_way()
 
 
 @inner
@@ -123,8 +122,9 @@ def takes_part(crew: Any, count: int) -> bool:
             return True
     crew.phase += 1
     crew.tried = 0
+    since = _cycles()
     while _read(crew.board + PARTS_DONE) < crew.phase * crew.size:
-        _pause()
+        _idle(since)
     return False
 
 
@@ -142,18 +142,20 @@ def open_offer(crew: Any) -> None:
 def close_offer(crew: Any) -> None:
     """The leader goes on only once no partner can touch its memory."""
     if crew.size > 1 and not _replace(crew.board + OFFER, OPEN, NONE):
+        since = _cycles()
         while _read(crew.board + OFFER) != NONE:
-            _pause()
+            _idle(since)
 
 
 @inner
 def takes_offer(crew: Any) -> bool:
     """A partner waits a little for work."""
-    for _ in range(LINGER_PAUSES):
+    since = _cycles()
+    while 0 <= _cycles() - since < LINGER_CYCLES:
         if _read(crew.board + OFFER) == OPEN and _replace(crew.board + OFFER, OPEN, TAKEN):
             crew.phase = 0
             return True
-        _pause()
+        _idle(since)
     return False
 
 
