@@ -84,6 +84,7 @@ def add_convolution(
         piece_form = form if rows == band else Form.PLAIN
         pieces.append(_add_piece(graph, piece, piece_source, piece_wanted, piece_form, may_flip, generator))
     *others, last = pieces
+    assert last.units is not None
     names = [in_units(graph, piece, last.units) for piece in others]
     return Scaled(graph.add("Concat", *names, last.name, axis=2), last.units)
 
