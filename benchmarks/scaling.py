@@ -3,9 +3,9 @@
 python benchmarks/scaling.py [--axes users,steps] [--commands encode,decode] [--seconds 0.6]
 
 Each command runs from file to file in a process that has run it before, so no start-up hides the ratio, and nothing is
-subtracted. The smaller input has as many users as take about `--seconds`. With ten times the users the peak memory must
-stay level too; one user's reports are held whole, so along the other axes it is only shown. It exits with 1 if a check
-fails.
+subtracted. The smaller input has as many users as take about `--seconds`, or fill two chunks.
+With ten times the users the peak memory must stay level too; one user's reports are held whole, so along the other axes
+it is only shown. It exits with 1 if a check fails.
 """
 
 import argparse
@@ -20,6 +20,7 @@ MEMORY_SLACK_MB = 48  # a few chunks in flight, which the smaller input may not 
 MAX_BYTES = 2**30  # of the larger input
 ANTENNAS = 32
 FEWEST_USERS = 4  # so that both inputs keep the same cores busy
+STREAMED_USERS = 4096  # two chunks: a smaller file does not fill the memory that streaming may use
 
 
 class Size(NamedTuple):
@@ -97,7 +98,8 @@ def check(case, seconds):
         return measure(case, base._replace(users=users))
 
     with_users(FEWEST_USERS)  # loads and compiles what the command needs
-    users, small = grow(with_users, FEWEST_USERS, MAX_BYTES // (FACTOR * user_bytes), seconds)
+    fewest = STREAMED_USERS if case.axis == "users" else FEWEST_USERS
+    users, small = grow(with_users, fewest, MAX_BYTES // (FACTOR * user_bytes), seconds)
     size = base._replace(users=users)
     large = measure(case, size.along(case.axis))
 

@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 import ancinet
-from ancinet import AncinetError
 from ancinet.deployment.files import BASE_STATION, HANDSET, as_parts, from_parts, run_onnx
 from ancinet.deployment.int8.graph import Graph
 from ancinet.deployment.int8.layers import Layer
@@ -68,12 +67,7 @@ def losses_db(shipped, noisy, clean):
     ]
 
 
-def test_they_lose_what_the_manual_says(losses_db):
-    assert losses_db == pytest.approx([0.8, 0.8], abs=0.1)
-
-
-@pytest.mark.xfail(reason="they lose 0.8 dB", strict=True)
-def test_they_lose_at_most_the_target(losses_db):
+def test_they_lose_little(losses_db):
     assert max(losses_db) <= 0.7
 
 
@@ -144,11 +138,12 @@ def test_no_two_neighbouring_products_overflow_16_bits(copies):
     assert 120 <= np.abs(pair_sums).max() <= 128
 
 
-def test_a_layer_with_no_integer_form_is_refused(oblong, tmp_path):
+def test_a_layer_with_no_integer_form_stays_in_float_and_is_named(oblong, tmp_path, caplog):
     module = Outside()
     module.decoder[-1] = nn.ConvTranspose2d(2, 2, 1)
-    with pytest.raises(AncinetError, match="no integer form for this network's ConvTranspose"):
-        ancinet.export(ancinet.as_codec(module, oblong), tmp_path, int8=True, data=oblong)
+    ancinet.export(ancinet.as_codec(module, oblong), tmp_path, int8=True, data=oblong)
+    assert products(tmp_path / BASE_STATION) == {"ConvTranspose", "QLinearMatMul"}
+    assert "ConvTranspose, which stays in float" in caplog.text
 
 
 def test_bad_options_are_refused(run, clean):

@@ -1,4 +1,4 @@
-"""Choose each layer's form: more precision where its rounding costs the most, while the half stays faster than float.
+"""Choose each layer's form: more precision where its rounding costs the most, for as little time as can be.
 
 A radio channel is a few peaks on a faint background, and 8 bits that reach the peaks are coarse for the background. A
 *split* layer runs twice with the same weights: on the background in a narrow range, and on what the peaks have beyond
@@ -15,7 +15,10 @@ import numpy as np
 from ancinet.deployment.int8.layers import KERNEL_INPUTS, KERNEL_OUTPUTS, Layer
 
 BAND_SHARE = 1 / 4  # of the rows
-TOLERANCE = 0.03  # the error that a half may add, as a share of the float halves' own
+
+# The error that a half adds, as a share of the float halves' own.
+TOLERANCE = 0.03  # less is not worth any time
+MOST_ERROR = 0.087  # more is worth being slower than float: in both halves, it comes to about 0.6 dB
 
 # Times are those of ONNX Runtime on AVX2, where integers gain the least.
 FLOAT_PRODUCT = 2.25  # the time of a float multiply-add, in integer ones
@@ -94,16 +97,20 @@ def strong_band(outputs: np.ndarray) -> range:
 
 
 def choose_forms(trials: list[Trial], float_error: float) -> list[Form]:
-    """Make the change that removes the most error for its time, until the error is small or the time is spent."""
+    """Make the change that removes the most error for its time, until the error is small or the time is spent.
+
+    Accuracy comes first: while the error is large, a change is made whatever time it takes.
+    """
     forms = [Form.PLAIN] * len(trials)
     spare_time = _spare_time(trials)
-    while sum(map(Trial.error, trials, forms)) > TOLERANCE * float_error:
+    while (error := sum(map(Trial.error, trials, forms))) > TOLERANCE * float_error:
+        is_large = error > MOST_ERROR * float_error
         changes = []
         for index, (trial, old) in enumerate(zip(trials, forms, strict=True)):
             for new in trial.forms():
                 gain = trial.error(old) - trial.error(new)
                 time = trial.time(new) - trial.time(old)
-                if gain > 0 and time <= spare_time:
+                if gain > 0 and (is_large or time <= spare_time):
                     changes.append(_Change(index, new, time, worth=gain / max(time, 1)))
         if not changes:
             break

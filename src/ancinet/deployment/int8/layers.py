@@ -1,5 +1,6 @@
 """Find the convolutions and dense layers of an ONNX graph, and see each as matrices that act on rows of taps."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +12,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ancinet.core.errors import AncinetError
 from ancinet.deployment.int8.graph import Graph
 
-WITHOUT_INTEGER_FORM = "ConvTranspose", "LSTM", "GRU", "RNN", "If", "Loop", "Scan"
+WITHOUT_INTEGER_FORM = {"ConvTranspose", "LSTM", "GRU", "RNN"}
+WITH_INNER_GRAPHS = {"If", "Loop", "Scan"}
 KERNEL_INPUTS = 4  # channels that an integer convolution takes at a time
 KERNEL_OUTPUTS = 16  # and that it gives
 LEAST_ROWS = 16  # of images that are worth cutting
 UNTRAINED = "orientation."  # begins the names of the constants that steer precoders, which must stay exact
+
+log = logging.getLogger("ancinet")
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,12 @@ def layer_of(node: onnx.NodeProto, graph: Graph) -> Layer | None:
     return Layer(source, node.output[0], weight, bias, attributes if is_convolution else {})
 
 
-def check_operators(model: onnx.ModelProto) -> None:
-    for node in model.graph.node:
-        if node.op_type in WITHOUT_INTEGER_FORM:
-            raise AncinetError(f"--int8 has no integer form for this network's {node.op_type}: export it without")
+def check_operators(*models: onnx.ModelProto) -> None:
+    """Refuse what cannot be rewritten, and say which layers stay as they are."""
+    operators = {node.op_type for model in models for node in model.graph.node}
+    for operator in sorted(operators & WITH_INNER_GRAPHS):
+        raise AncinetError(f"--int8 cannot rewrite this network's {operator}: export it without")
+    if in_float := sorted(operators & WITHOUT_INTEGER_FORM):
+        log.warning(
+            f"ONNX Runtime has no integer form of this network's {' and '.join(in_float)}, which stays in float"
+        )

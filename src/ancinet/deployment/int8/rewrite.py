@@ -28,8 +28,7 @@ def quantise(
     handset: onnx.ModelProto, station: onnx.ModelProto, calibration: Calibration, generator: np.random.Generator
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The int8 form of the two float halves, which must take any number of samples."""
-    check_operators(handset)
-    check_operators(station)
+    check_operators(handset, station)
     handset_plans, station_plans = _plans(handset, station, calibration, generator)
 
     inputs = {handset.graph.input[0].name: calibration.inputs}
