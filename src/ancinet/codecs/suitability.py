@@ -13,7 +13,7 @@ from ancinet.csi.tasks import Task
 FAR_WORSE_DB = 6.0
 HARMLESS_DB = -20.0  # an error below this is no cause for a warning, however good training was
 USELESS_DB = -1.0
-ENOUGH_REPORTS = 8  # fewer scatter too much to be held to a model that was poor in training too
+ENOUGH_REPORTS = 8  # fewer scatter widely: one hard channel may well be 7 dB worse than the mean
 NOISE_DOUBT = 0.3  # of the noise's energy: how far its estimate may be off
 
 log = logging.getLogger("ancinet")
@@ -48,8 +48,10 @@ class Suitability:
         """Whether the data comes back far worse than in training."""
         if self.expected_db is None:
             return False
-        limit = self.expected_db + FAR_WORSE_DB
-        limit = min(limit, self.expected_db / 2 if self.reports >= ENOUGH_REPORTS else USELESS_DB)
+        if self.reports >= ENOUGH_REPORTS:
+            limit = min(self.expected_db + FAR_WORSE_DB, self.expected_db / 2)
+        else:
+            limit = min(self.expected_db + 2 * FAR_WORSE_DB, USELESS_DB)
         return self.typical_error_db > max(limit, HARMLESS_DB, self.expected_db + 1)
 
     def warn(self, name: str) -> None:
