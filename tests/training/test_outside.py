@@ -1,6 +1,7 @@
 """A network of the user's own gets a fair start, its settings, and their loss and optimiser."""
 
 import math
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -204,3 +205,20 @@ def test_a_released_model_of_an_outside_network_decodes_its_feedback(name, netwo
     codec = ancinet.load(GOLDEN / f"{name}.safetensors", network)
     recovered = codec.decode(ancinet.load_feedback(GOLDEN / f"{name}.csi"))
     assert ancinet.nmse_db(recovered, np.load(GOLDEN / f"{name}.npy")) < -80
+
+
+def test_an_interrupted_run_goes_on_with_its_start_and_its_rate(oblong, tmp_path):
+    options = {"network": Transformer, "network_settings": {"width": 32}, "epochs": 0.025, "batch": 4}
+    whole = train(**options)
+    steps = []
+
+    def interrupt(progress):
+        steps.append(progress)
+        if len(steps) == 150:  # after the search
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(output=tmp_path / "m", on_progress=interrupt, **options)
+    resumed = train(output=tmp_path / "m", resume=True, **options)
+    assert resumed.record["learning_rate"] == whole.record["learning_rate"]
+    assert resumed.record["history"][-1]["validation_nmse_db"] == whole.record["history"][-1]["validation_nmse_db"]

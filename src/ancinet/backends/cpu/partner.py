@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -32,7 +33,8 @@ class _Partner:
 
     def wake(self) -> None:
         if self.waiting is None or self.waiting.done():
-            self.waiting = self.executor.submit(calls.assist, self.record)
+            with suppress(RuntimeError):  # once Python is shutting down, the leader does it all
+                self.waiting = self.executor.submit(calls.assist, self.record)
 
 
 @cache
