@@ -62,6 +62,7 @@ def test_a_budget_picks_the_best_combination_that_fits():
 
 
 def test_our_codec_matches_etype2_with_half_the_bits_on_fresh_users():
+    pytest.importorskip("sionna")
     precoders = ancinet.generate("uma", 192, seed=11, precoders=True)
     ours = ancinet.load("precoder-uma")
     for bits in 168, 279:
