@@ -85,15 +85,18 @@ class Judge:
     def _scorer(self, clean: Csi) -> Callable[[Csi], BySnr]:
         score = self.task.scorer(clean)
         is_blocked = clean.energies().sum(axis=1) == 0
+        # The function must not hold `self`, which holds it: that cycle would keep every chunk in memory.
         service = self.service
+        full_band = self.full_band
+        rank_snr_db = self.snr_db
         downlink = Downlink(clean, self.task.target(clean[:1]).link.band.subcarriers) if service else None
 
         def by_snr(recovered: Csi) -> BySnr:
             measures = score(recovered)
-            if self.full_band is not None:
-                measures["rho"] = metrics.cosines(csinet.full_band(recovered.plain), self.full_band).mean(axis=1)
+            if full_band is not None:
+                measures["rho"] = metrics.cosines(csinet.full_band(recovered.plain), full_band).mean(axis=1)
             if service is None or downlink is None:
-                return {self.snr_db: _without(measures, is_blocked)}
+                return {rank_snr_db: _without(measures, is_blocked)}
             results: BySnr = {}
             for snr_db in service.snrs_db:
                 throughputs = {
